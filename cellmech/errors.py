@@ -1,0 +1,25 @@
+"""Every error and warning of cellmech's own. A message is one line: the cause, then the remedy."""
+
+
+class CellmechError(Exception):
+    """The base of all of cellmech's errors."""
+
+
+class InputError(CellmechError, ValueError):
+    """An argument, table or file that cannot be used as given."""
+
+
+class ModelError(CellmechError):
+    """A model that cannot be loaded, or that did not do what it was asked to."""
+
+
+class NoExamplesError(CellmechError):
+    """Too few examples were given, or too few were left after exclusions."""
+
+
+class NotApplicableError(CellmechError):
+    """The analysis asks about something that this model does not have, such as RoPE or experts."""
+
+
+class CellmechWarning(UserWarning):
+    """Something changed how a result was computed, or how far it can be trusted."""

@@ -1,0 +1,1 @@
+"""Tables: the data model, the generator, text formats and file readers."""

@@ -1,0 +1,101 @@
+"""A table of text."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from html import escape
+from typing import NamedTuple
+
+from cellmech.errors import InputError
+
+PATH_SEPARATOR = " / "
+
+
+class Merge(NamedTuple):
+    """A block of body cells that hold one value. The bounds are inclusive."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+
+def join_path(path: Sequence[str]) -> str:
+    """A nested header as one line of text, outermost level first."""
+    return PATH_SEPARATOR.join(level for level in path if level)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A header and rows of strings. Column `key` holds the row headers.
+
+    Nested column headers go in `header_paths`, one path per column, and `header` then holds each path
+    joined by `join_path`. Nested row headers are joined the same way in the key column. Every cell of a
+    merged block holds the block's text, so a table reads correctly without looking at `merges`.
+    """
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    title: str = ""
+    key: int = 0
+    header_paths: Sequence[Sequence[str]] = ()
+    merges: Sequence[Merge] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "header", tuple(self.header))
+        object.__setattr__(self, "rows", tuple(map(tuple, self.rows)))
+        object.__setattr__(self, "header_paths", tuple(map(tuple, self.header_paths)))
+        object.__setattr__(self, "merges", tuple(Merge(*merge) for merge in self.merges))
+        self._check()
+
+    def _check(self) -> None:
+        width = len(self.header)
+        if not 0 <= self.key < width:
+            raise InputError(f"The key column is {self.key}, but the table has {width} columns.")
+        for number, row in enumerate((self.header, *self.rows)):
+            if len(row) != width:
+                raise InputError(f"Row {number} has {len(row)} cells, but the header has {width}.")
+            if not all(isinstance(cell, str) for cell in row):
+                raise InputError(f"Cells must be strings, but found {row!r}.")
+        if self.header_paths and tuple(map(join_path, self.header_paths)) != self.header:
+            raise InputError("Each header must be its path in `header_paths`, joined by ' / '.")
+        for merge in self.merges:
+            top, left, bottom, right = merge
+            if not (0 <= top <= bottom < len(self.rows) and 0 <= left <= right < width):
+                raise InputError(f"{merge} lies outside the table.")
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of the content, so that the same table always falls on the same side of a split."""
+        content = json.dumps([self.title, self.header, self.rows])
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Body rows, and columns with the key column counted."""
+        return len(self.rows), len(self.header)
+
+    @property
+    def row_headers(self) -> tuple[str, ...]:
+        return tuple(row[self.key] for row in self.rows)
+
+    @property
+    def value_columns(self) -> tuple[int, ...]:
+        return tuple(column for column in range(len(self.header)) if column != self.key)
+
+    def with_cells(self, cells: dict[tuple[int, int], str]) -> "Table":
+        """A copy with some cells rewritten. Row -1 is the header."""
+        grid = [list(row) for row in (*self.rows, self.header)]
+        for (row, column), text in cells.items():
+            grid[row][column] = text
+        return replace(self, header=grid[-1], rows=grid[:-1], header_paths=(), merges=())
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Sequence[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        caption = f"<caption>{escape(self.title)}</caption>" if self.title else ""
+        body = "".join(line("td", row) for row in self.rows)
+        return f'<table class="tex2jax_ignore">{caption}{line("th", self.header)}{body}</table>'

@@ -1,0 +1,1 @@
+"""Tasks: questions about tables, their prompts, token spans and scoring."""
