@@ -1,5 +1,7 @@
 """Every error and warning of cellmech's own. A message is one line: the cause, then the remedy."""
 
+from collections.abc import Collection
+
 
 class CellmechError(Exception):
     """The base of all of cellmech's errors."""
@@ -23,3 +25,12 @@ class NotApplicableError(CellmechError):
 
 class CellmechWarning(UserWarning):
     """Something changed how a result was computed, or how far it can be trusted."""
+
+
+class Excluded(InputError):
+    """One example cannot be used. Its message is the reason, under which a result counts it."""
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} cannot be {value!r}. Choose from {', '.join(map(str, choices))}.")

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
+from itertools import product
 from typing import NamedTuple
 
 from cellmech.errors import InputError
@@ -84,6 +86,24 @@ class Table:
     @property
     def value_columns(self) -> tuple[int, ...]:
         return tuple(column for column in range(len(self.header)) if column != self.key)
+
+    def unambiguous_cells(self) -> list[tuple[int, int]]:
+        """The cells that a question can name and an answer can identify: both headers are unique, and the
+        value is one non-empty line that appears nowhere else in its row or column.
+        """
+
+        def unique(texts: Sequence[str]) -> set[int]:
+            counts = Counter(text.strip().casefold() for text in texts)
+            return {at for at, text in enumerate(texts) if text.strip() and counts[text.strip().casefold()] == 1}
+
+        rows, columns = unique(self.row_headers), unique(self.header) - {self.key}
+        in_row = {row: unique(self.rows[row]) for row in rows}
+        in_column = {column: unique([row[column] for row in self.rows]) for column in columns}
+        return [
+            (row, column)
+            for row, column in product(sorted(rows), sorted(columns))
+            if column in in_row[row] and row in in_column[column] and "\n" not in self.rows[row][column]
+        ]
 
     def with_cells(self, cells: dict[tuple[int, int], str]) -> "Table":
         """A copy with some cells rewritten. Row -1 is the header."""

@@ -1,0 +1,1 @@
+"""One file for each question: (model, examples) to a Result."""

@@ -1,0 +1,185 @@
+"""The machinery under every analysis: batching, exclusions, progress, stored records and provenance."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import xarray as xr
+from tqdm.auto import tqdm
+
+from cellmech.engine.adapter import Model
+from cellmech.engine.models import describe
+from cellmech.engine.runner import Runner
+from cellmech.errors import Excluded, InputError
+from cellmech.hashing import digest
+from cellmech.results import intervals
+from cellmech.results.records import Record, Records, RecordStore
+from cellmech.results.result import Ranking, Result
+from cellmech.results.storage import format_version
+from cellmech.tasks.counterfactuals import nothing_left
+from cellmech.tasks.splits import ItemT
+
+Prepared = TypeVar("Prepared", bound=Sized)
+Measured = Mapping[str, Any] | Excluded
+
+# Bounds the work lost to a crash, and keeps the progress bar moving.
+LARGEST_BATCH = 32
+_PACKAGES = ("cellmech", "torch", "transformer-lens", "transformers")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What the analyses of one study share: a runner with its clean runs, and the stored records."""
+
+    runner: Runner
+    store: RecordStore | None = None
+
+
+_workspace: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
+
+
+@contextmanager
+def working_in(workspace: Workspace) -> Iterator[None]:
+    token = _workspace.set(workspace)
+    try:
+        yield
+    finally:
+        _workspace.reset(token)
+
+
+def _as_record(measured: Measured) -> Record:
+    if isinstance(measured, Excluded):
+        return {"excluded": np.asarray(str(measured))}
+    return {k: v.cpu().numpy() if isinstance(v, torch.Tensor) else np.asarray(v) for k, v in measured.items()}
+
+
+class Analysis:
+    """One call of an analysis. `settings` must hold all that changes a record, upstream choices included.
+
+    An analysis has two steps. `prepare(item)` tokenises, gives something whose length is its tokens, and
+    may raise `Excluded`. `measure(batch)` runs the model on a list of those.
+    """
+
+    def __init__(self, model: Model, kind: str, memory: int | None = None, **settings: Any) -> None:
+        workspace = _workspace.get()
+        if workspace is None or workspace.runner.adapter.model is not model:
+            workspace = Workspace(Runner(model, memory))
+        self.runner, self._store = workspace.runner, workspace.store
+        self.adapter, self.encoder = self.runner.adapter, self.runner.encoder
+        self.kind, self.settings = kind, settings
+        self.model = describe(model)
+        self.excluded: dict[str, str] = {}
+        self.layers = range(self.adapter.n_layers)
+        self.head_axes = {"layer": self.layers, "head": range(self.adapter.n_heads)}
+
+    def _batches(
+        self, name: str, items: Sequence[ItemT], prepare: Callable[[ItemT], Prepared], traces: float
+    ) -> Iterator[tuple[list[ItemT], list[Prepared]]]:
+        """Prepared items, as many at a time as fit when each holds `traces` full traces."""
+        budget = self.runner.memory / 2 / (traces * self.runner.token_bytes)
+        ready: list[tuple[ItemT, Prepared]] = []
+        quiet = None if self._store is None else not items
+        with tqdm(total=len(items), desc=name, unit="example", leave=False, disable=quiet) as bar:
+            for index, item in enumerate(items):
+                try:
+                    ready.append((item, prepare(item)))
+                except Excluded as reason:
+                    self.excluded[item.id] = str(reason)
+                    bar.update()
+                lengths = [len(prepared) for _, prepared in ready]
+                full = len(ready) == LARGEST_BATCH or sum(lengths) + max(lengths, default=0) > budget
+                if ready and (full or index == len(items) - 1):
+                    yield [item for item, _ in ready], [prepared for _, prepared in ready]
+                    bar.update(len(ready))
+                    ready = []
+
+    @torch.no_grad()
+    def map(
+        self,
+        items: Sequence[ItemT],
+        prepare: Callable[[ItemT], Prepared],
+        measure: Callable[[list[Prepared]], Sequence[Measured]],
+        traces: float = 1,
+        name: str | None = None,
+        key: Any = None,
+    ) -> Records:
+        """A record for each item. Analyses that give the same `name` and `key` share their records; `key`
+        is the settings unless given.
+        """
+        if len({item.id for item in items}) < len(items):
+            raise InputError("Two examples have the same id, so one would be counted twice. Drop the repeat.")
+        name, store = name or self.kind, self._store
+        depends = digest(format_version(self.kind), self.settings if key is None else key)
+        keys = {item.id: digest(depends, item) for item in items} if store else {}
+        found = {item.id: store.get(name, keys[item.id]) if store else None for item in items}
+        for batch, prepared in self._batches(name, [i for i in items if found[i.id] is None], prepare, traces):
+            for item, measured in zip(batch, measure(prepared), strict=True):
+                found[item.id] = record = _as_record(measured)
+                if store:
+                    store.put(name, keys[item.id], record)
+
+        records = Records()
+        self.excluded |= getattr(items, "excluded", {})
+        for item in items:
+            if (row := found[item.id]) is not None and "excluded" in row:
+                self.excluded[item.id] = str(row["excluded"])
+            elif row is not None:
+                records.ids.append(item.id)
+                records.tables.append(item.table_id)
+                records.rows.append(row)
+        if not records.rows:
+            raise nothing_left("example", self.excluded)
+        return records
+
+    @torch.no_grad()
+    def fit(
+        self,
+        items: Sequence[ItemT],
+        prepare: Callable[[ItemT], Prepared],
+        update: Callable[[list[Prepared]], object],
+        finish: Callable[[], Mapping[str, Any]],
+        name: str | None = None,
+        key: Any = None,
+    ) -> Record:
+        """Fold the items into running sums with `update`, and keep only what `finish` makes of them."""
+        name, store = f"{name or self.kind}-fit", self._store
+        stored = digest(format_version(self.kind), self.settings if key is None else key, items) if store else ""
+        if store is None or (fitted := store.get(name, stored)) is None:
+            used = 0
+            for batch, prepared in self._batches(name, items, prepare, 1):
+                update(prepared)
+                used += len(batch)
+            if not used:
+                raise nothing_left("example to fit on", self.excluded)
+            left_out = {item.id: self.excluded[item.id] for item in items if item.id in self.excluded}
+            fitted = _as_record({**finish(), "left_out": json.dumps(left_out)})
+            if store:
+                store.put(name, stored, fitted)
+        self.excluded |= json.loads(str(fitted.pop("left_out")))
+        return fitted
+
+    def _provenance(self, notes: Mapping[str, Any]) -> dict[str, Any]:
+        provenance = {
+            "model": self.model,
+            "settings": self.settings,
+            "seed": self.settings.get("seed", intervals.SEED),
+            "excluded": self.excluded,
+            "engine": "packed" if self.runner.packed else "plain",
+            "versions": {package: version(package) for package in _PACKAGES},
+            "format_version": format_version(self.kind),
+            **notes,
+        }
+        # Through JSON, so that a result reads the same before and after it is saved.
+        return json.loads(json.dumps(provenance, default=list))
+
+    def result(self, variables: Mapping[str, xr.DataArray], **notes: Any) -> Result:
+        return Result(self.kind, xr.Dataset(variables), self._provenance(notes))
+
+    def ranking(self, variables: Mapping[str, xr.DataArray], by: str, **notes: Any) -> Ranking:
+        return Ranking(self.kind, xr.Dataset(variables), self._provenance({"ranked_by": by, **notes}))

@@ -1,0 +1,1 @@
+"""The only code that knows TransformerLens: loading, hooks, and fast exact runs."""

@@ -1,0 +1,144 @@
+"""What the engine needs from a model, whichever of TransformerLens's two classes it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from cellmech.errors import InputError
+
+Model = Any
+"""A `TransformerBridge` or a `HookedTransformer`. No installation has both classes to name."""
+
+Mixer = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+"""(layer, queries, keys, values) to the heads' outputs, each as [token, head, width], after RoPE."""
+
+
+class NotPackable(Exception):
+    """The model does something that packed runs do not reproduce. The message says what."""
+
+
+class Adapter(ABC):
+    backend: str
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.n_layers: int = model.cfg.n_layers
+        self.n_heads: int = model.cfg.n_heads
+        self.d_model: int = model.cfg.d_model
+        weight = self.embedding()
+        self.device, self.dtype = weight.device, weight.dtype
+
+    def check_layer(self, layer: int) -> None:
+        if not 0 <= layer < self.n_layers:
+            raise InputError(f"There is no layer {layer}: this model's layers are 0 to {self.n_layers - 1}.")
+
+    def check_heads(self, heads: Iterable[tuple[int, int]]) -> None:
+        for layer, head in heads:
+            self.check_layer(layer)
+            if not 0 <= head < self.n_heads:
+                raise InputError(f"There is no head {head}: this model's heads are 0 to {self.n_heads - 1}.")
+
+    def has_hooks(self) -> bool:
+        return any(point._forward_hooks for point in self.model.hook_dict.values())
+
+    def logits(
+        self, residual: Float[Tensor, "row d_model"], tokens: Int[Tensor, "row choice"] | None = None
+    ) -> Float[Tensor, "row choice"]:
+        """Float32 logits of the chosen tokens for each row, or of the whole vocabulary."""
+        weight, bias, divisor = self.unembedding()
+        normed = self.model.ln_final(residual[None].to(weight.device))[0]
+        if tokens is None:
+            return nn.functional.linear(normed.to(weight.dtype), weight, bias).float() / divisor
+        tokens = tokens.to(weight.device)
+        chosen = (weight[tokens].float() @ normed.float()[:, :, None])[..., 0]
+        return (chosen if bias is None else chosen + bias[tokens]) / divisor
+
+    @abstractmethod
+    def embedding(self) -> Float[Tensor, "vocab d_model"]: ...
+
+    @abstractmethod
+    def unembedding(self) -> tuple[Float[Tensor, "vocab d_model"], Float[Tensor, " vocab"] | None, float]:
+        """The weight, the bias and what the logits are divided by."""
+
+    @abstractmethod
+    def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
+        """`W_O` for the true heads, including any multiplier on the way into the residual stream."""
+
+    @abstractmethod
+    def score_scale(self, layer: int) -> float: ...
+
+    @abstractmethod
+    def embed(
+        self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]
+    ) -> Float[Tensor, "token d_model"]:
+        """The residual stream entering block 0."""
+
+    @abstractmethod
+    def blocks(
+        self, positions: Int[Tensor, " token"], mixer: Mixer
+    ) -> AbstractContextManager[Callable[[int, Tensor], Tensor]]:
+        """Gives a function that runs one of the model's own blocks on a row of tokens, with `mixer` in
+        place of the scores, softmax and weighted sum. The row may be any leading part of `positions`.
+        """
+
+    @abstractmethod
+    def hook_name(self, site: str, layer: int) -> str:
+        """The TransformerLens hook that carries one of a `Trace`'s or an `Edit`'s sites."""
+
+    def by_position(self, site: str, activation: Tensor) -> Tensor:
+        """A hook's activation as [batch, position, ...], with true heads."""
+        return activation.flatten(2).unflatten(2, (self.n_heads, -1)) if site == "z" else activation
+
+    @property
+    @abstractmethod
+    def has_rope(self) -> bool: ...
+
+    @abstractmethod
+    def rotate(
+        self, vectors: Float[Tensor, "token head width"], positions: Int[Tensor, " token"], undo: bool = False
+    ) -> Float[Tensor, "token head width"]:
+        """Apply the model's own RoPE to float32 queries or keys, or take it off them."""
+
+    @property
+    @abstractmethod
+    def stop_tokens(self) -> set[int]: ...
+
+
+HOOKS = {
+    "residual": "hook_resid_pre",
+    "query": "attn.hook_rot_q",
+    "key": "attn.hook_rot_k",
+    "value": "attn.hook_v",
+    "scores": "attn.hook_attn_scores",
+    "pattern": "attn.hook_pattern",
+    "z": "attn.hook_z",
+}
+UNROTATED_HOOKS = HOOKS | {"query": "attn.hook_q", "key": "attn.hook_k"}
+
+
+@contextmanager
+def forwards_replaced(replacements: Iterable[tuple[nn.Module, Callable[..., Any]]]) -> Iterator[None]:
+    """Shadow each module's `forward` for the length of the block."""
+    originals = []
+    try:
+        for module, forward in replacements:
+            originals.append((module, vars(module).get("forward")))
+            # A bridge component passes ordinary assignments on to the module that it wraps.
+            vars(module)["forward"] = forward
+        yield
+    finally:
+        for module, original in originals:
+            vars(module).pop("forward", None)
+            if original is not None:
+                vars(module)["forward"] = original
+
+
+def inverse_rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    """YaRN folds a gain into the tables, so the inverse is more than a change of sign."""
+    gain = torch.square(cos) + torch.square(sin)
+    return cos / gain, -sin / gain

@@ -1,0 +1,92 @@
+"""What cellmech knows about a model that it is handed: its adapter, its encoder and its identity."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+from transformers import AutoTokenizer
+
+from cellmech.engine.adapter import Adapter, Model
+from cellmech.engine.bridge import BridgeAdapter
+from cellmech.engine.hooked import HookedAdapter
+from cellmech.errors import ModelError
+from cellmech.hashing import digest
+from cellmech.tasks.tokens import Encoder
+
+T = TypeVar("T")
+
+
+def adapter_for(model: Model) -> Adapter:
+    if not (hasattr(model, "blocks") and hasattr(model, "hook_dict")):
+        raise ModelError(f"Expected a TransformerLens model, not {type(model).__name__}; use cm.load_model.")
+    return BridgeAdapter(model) if hasattr(model, "original_model") else HookedAdapter(model)
+
+
+def _once_per_model(function: Callable[[Model], T]) -> Callable[[Model], T]:
+    known: WeakKeyDictionary[Model, T] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembered(model: Model) -> T:
+        if model not in known:
+            known[model] = function(model)
+        return known[model]
+
+    return remembered
+
+
+@_once_per_model
+def _adds_bos(model: Model) -> bool:
+    """TransformerLens makes every tokenizer add a BOS, so ask an untouched copy where there is one."""
+    source = model.tokenizer.name_or_path
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False) if source else model.tokenizer
+    return tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+
+
+def encoder_for(model: Model) -> Encoder:
+    adapter_for(model)
+    if not getattr(model.tokenizer, "is_fast", False):
+        raise ModelError("This model has no fast tokenizer, and only those give the offsets that spans need.")
+    return Encoder(model.tokenizer, _adds_bos(model), model.cfg.n_ctx)
+
+
+def _revision(name: str) -> str:
+    if Path(name).exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        return ""
+    config = try_to_load_from_cache(name, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else ""
+
+
+def _fingerprint(adapter: Adapter) -> str:
+    """From the signs of a sample of weights, which are the same in every dtype and on both classes."""
+    matrices = [adapter.embedding(), *map(adapter.output_projection, range(adapter.n_layers))]
+    samples = [matrix.flatten(0, -2)[:: matrix[..., 0].numel() // 64 + 1] for matrix in matrices]
+    return digest([(sample > 0).cpu().numpy() for sample in samples])
+
+
+@torch.no_grad()
+def describe(model: Model) -> dict[str, str | int]:
+    """The model's part of a result's provenance."""
+    adapter = adapter_for(model)
+    name = model.cfg.model_name
+    return {
+        "name": name,
+        "revision": _revision(name),
+        "fingerprint": _fingerprint(adapter),
+        "backend": adapter.backend,
+        "dtype": str(adapter.dtype).removeprefix("torch."),
+        "device": adapter.device.type,
+        "layers": adapter.n_layers,
+        "heads": adapter.n_heads,
+    }
+
+
+@torch.no_grad()
+def checksum(model: Model) -> str:
+    """Of a sample from every parameter, so that records of a model edited or retrained are not reused."""
+    samples = [weight.flatten()[:: weight.numel() // 4096 + 1] for weight in model.parameters()]
+    return digest([sample.float().cpu().numpy() for sample in samples])

@@ -1,0 +1,224 @@
+"""Many runs in one pass through the model's own blocks, doing none of the work that a base run has done.
+
+The runs' tokens lie end to end in one row, ordered by the layer at which each joins, so every weight
+matrix is read once and nothing is padded. Only attention tells the runs apart.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from einops import einsum
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from cellmech.engine.adapter import Adapter
+from cellmech.engine.edits import Edit
+from cellmech.engine.trace import CACHE, Run, Trace, causal_scores
+from cellmech.tasks.tokens import common_length
+
+# Runs that share a base attend together under one mask, whose cost grows with the square of this.
+PACK_TOKENS = 96
+# Edited attention is computed densely, this many queries at a time.
+DENSE_QUERIES = 256
+
+
+@dataclass(eq=False)
+class Branch:
+    """The part of a run that differs from its base: positions from `start` on, layers from `layer` on."""
+
+    trace: Trace
+    base: Trace | None
+    start: int
+    layer: int
+    offset: int = 0
+
+    @classmethod
+    def of(cls, adapter: Adapter, run: Run, room: int = 0) -> "Branch":
+        trace, base = Trace(adapter, tuple(run.tokens), run.edits, run.keep, room), run.base
+        if base is None:
+            return cls(trace, None, 0, 0)
+        new = () if base.edits is run.edits else run.edits
+        if (base.edits and base.edits is not run.edits) or not run.keep | CACHE <= base.keep:
+            raise ValueError("A base must have the run's own edits or none, and keep all that the run keeps.")
+        common = common_length(trace.tokens, base.tokens)
+        start = min(common, len(trace) - 1, *(edit.first for edit in new))
+        resumable = common == len(trace) and "residual" in base.keep
+        return cls(trace, base, start, min((edit.layer for edit in new), default=0) if resumable else 0)
+
+    def __len__(self) -> int:
+        return len(self.trace) - self.start
+
+    @property
+    def row(self) -> slice:
+        return slice(self.offset, self.offset + len(self))
+
+    def inherit(self) -> None:
+        """Copy from the base whatever is to be kept and will not be computed."""
+        if self.base is None or self.base is self.trace:
+            return
+        for (site, layer), buffer in self.base.buffers.items():
+            if site in self.trace.keep:
+                self.trace.write(site, layer, 0, buffer[: len(self.trace) if layer < self.layer else self.start])
+
+
+def _attend(
+    query: Float[Tensor, "query head width"],
+    key: Float[Tensor, "key kv_head width"],
+    value: Float[Tensor, "key kv_head width"],
+    visible: Bool[Tensor, "query key"] | None,
+    scale: float,
+) -> Float[Tensor, "query head width"]:
+    """With no mask, the queries are the last of the keys, and attention is causal."""
+    # On a CPU, half-precision attention is slower as well as coarser.
+    dtype = torch.float32 if query.is_cpu else query.dtype
+    whole = visible is None and len(query) == len(key)
+    if visible is None and not whole and len(query) > 1:
+        visible = query.new_ones(len(query), len(key), dtype=torch.bool).tril(len(key) - len(query))
+    parts = (part.to(dtype).transpose(0, 1)[None] for part in (query, key, value))
+    z = scaled_dot_product_attention(*parts, visible, is_causal=whole, scale=scale, enable_gqa=True)  # type: ignore[misc]
+    return z[0].transpose(0, 1).to(query.dtype)
+
+
+def _attend_edited(query: Tensor, key: Tensor, value: Tensor, scale: float, edits: Sequence[Edit]) -> Tensor:
+    value = value.float().repeat_interleave(query.shape[1] // value.shape[1], dim=1)
+    pieces, start = [], len(key) - len(query)
+    for queries in query.split(DENSE_QUERIES):
+        weights = causal_scores(queries, key, start + torch.arange(len(queries), device=key.device), scale)
+        for site in ("scores", "pattern"):
+            weights = weights.softmax(-1) if site == "pattern" else weights
+            for edit in edits:
+                weights = edit.apply(weights, start) if edit.site == site else weights
+        pieces.append(einsum(weights, value, "head query key, key head width -> query head width"))
+        start += len(queries)
+    return torch.cat(pieces).to(query.dtype)
+
+
+class _Pack:
+    """Short branches of one base, which read its keys and values in a single call."""
+
+    def __init__(self, branches: list[Branch], device: torch.device) -> None:
+        self.branches, self.base = branches, branches[0].base
+        self.past = max(branch.start for branch in branches)
+        tokens = [(b.offset + at, b.offset, b.start) for b in branches for at in range(len(b))]
+        self.rows, owner, start = torch.tensor(tokens, device=device).T
+        sees_base = torch.arange(self.past, device=device) < start[:, None]
+        self.visible = torch.cat([sees_base, (owner[:, None] == owner).tril()], dim=1)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, z: Tensor) -> None:
+        joined = sum(len(branch) for branch in self.branches if branch.layer <= layer)
+        if joined and self.base is not None:
+            rows = self.rows[:joined].to(query.device)
+            key = torch.cat([self.base["key", layer][: self.past], key[rows]])
+            value = torch.cat([self.base["value", layer][: self.past], value[rows]])
+            z[rows] = _attend(query[rows], key, value, self.visible[:joined, : len(key)].to(z.device), scale)
+
+
+def _can_share_a_pack(branch: Branch) -> bool:
+    plain = all(edit.site not in ("scores", "pattern") for edit in branch.trace.edits)
+    return plain and branch.base is not None and not branch.trace.keep and len(branch) <= PACK_TOKENS // 2
+
+
+def _packs(branches: Sequence[Branch], device: torch.device) -> Iterator[_Pack]:
+    families = defaultdict(list)
+    for branch in branches:
+        families[branch.base].append(branch)
+    for family in families.values():
+        for group in within_budget(family, PACK_TOKENS):
+            yield _Pack(group, device)
+
+
+def within_budget(branches: Sequence[Branch], tokens: int) -> Iterator[list[Branch]]:
+    """Consecutive groups of at most `tokens` tokens. A longer branch is a group of its own."""
+    group: list[Branch] = []
+    size = 0
+    for branch in branches:
+        if group and size + len(branch) > tokens:
+            yield group
+            group, size = [], 0
+        group.append(branch)
+        size += len(branch)
+    if group:
+        yield group
+
+
+class PackedPass:
+    """Fills the traces of `branches`, which must be ordered by layer."""
+
+    def __init__(self, adapter: Adapter, branches: Sequence[Branch]) -> None:
+        self.adapter, self.branches = adapter, branches
+        self.edits: dict[tuple[str, int], list[tuple[Branch, Edit]]] = defaultdict(list)
+        self.joining: dict[int, list[Branch]] = defaultdict(list)
+        offset = 0
+        for branch in branches:
+            branch.offset, offset = offset, offset + len(branch)
+            self.joining[branch.layer].append(branch)
+            for edit in branch.trace.edits:
+                self.edits[edit.site, edit.layer].append((branch, edit))
+        self.recording = [branch for branch in branches if branch.trace.keep]
+        self.alone = [branch for branch in branches if not _can_share_a_pack(branch)]
+        self.packs = list(_packs(list(filter(_can_share_a_pack, branches)), adapter.device))
+
+    def run(self) -> None:
+        adapter = self.adapter
+        spans = [position for branch in self.branches for position in range(branch.start, len(branch.trace))]
+        positions = torch.tensor(spans, device=adapter.device)
+        for branch in self.recording:
+            branch.inherit()
+        residual = None
+        with adapter.blocks(positions, self._mix) as run_block:
+            for layer in range(self.branches[0].layer, adapter.n_layers):
+                if joining := self._entering(layer, positions):
+                    here = [] if residual is None else [residual.to(joining[0].device)]
+                    residual = torch.cat(here + joining)
+                assert residual is not None
+                residual = run_block(layer, self._visit("residual", layer, residual))
+        assert residual is not None
+        self._visit("residual", adapter.n_layers, residual)
+        finals = residual[[branch.row.stop - 1 for branch in self.branches]]
+        for branch, final in zip(self.branches, finals, strict=True):
+            branch.trace.final = final
+
+    def _entering(self, layer: int, positions: Tensor) -> list[Tensor]:
+        branches = self.joining[layer]
+        if layer == 0 and branches:
+            tokens = [token for branch in branches for token in branch.trace.tokens[branch.start :]]
+            return [self.adapter.embed(positions.new_tensor(tokens), positions[: len(tokens)])]
+        return [b.base["residual", layer][b.start : len(b.trace)] for b in branches if b.base is not None]
+
+    def _visit(self, site: str, layer: int, activation: Tensor) -> Tensor:
+        """Apply the edits at one site, in place, and then record it."""
+        for branch, edit in self.edits[site, layer]:
+            if branch.layer <= layer:
+                activation[branch.row] = edit.apply(activation[branch.row], branch.start)
+        for branch in self.recording:
+            if branch.layer <= layer and site in branch.trace.keep:
+                branch.trace.write(site, layer, branch.start, activation[branch.row])
+        return activation
+
+    def _mix(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        for site, activation in (("query", query), ("key", key), ("value", value)):
+            self._visit(site, layer, activation)
+        scale, z = self.adapter.score_scale(layer), query.new_empty(*query.shape[:2], value.shape[-1])
+        for pack in self.packs:
+            pack.attend(layer, query, key, value, scale, z)
+        for branch in self.alone:
+            if branch.layer <= layer:
+                seen = self._seen(branch, "key", layer, key), self._seen(branch, "value", layer, value)
+                edits = [e for e in branch.trace.edits if e.layer == layer and e.site in ("scores", "pattern")]
+                if edits:
+                    z[branch.row] = _attend_edited(query[branch.row], *seen, scale, edits)
+                else:
+                    z[branch.row] = _attend(query[branch.row], *seen, None, scale)
+        return self._visit("z", layer, z)
+
+    @staticmethod
+    def _seen(branch: Branch, site: str, layer: int, row: Tensor) -> Tensor:
+        """A branch's keys or values from position 0."""
+        if site in branch.trace.keep:
+            return branch.trace[site, layer]
+        if branch.base is None:
+            return row[branch.row]
+        return torch.cat([branch.base[site, layer][: branch.start], row[branch.row]])

@@ -1,0 +1,190 @@
+"""Makes runs within a memory budget: packed where that is known to be exact, and plainly otherwise."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from cellmech.engine.adapter import Model, NotPackable
+from cellmech.engine.edits import edit_residual, fill_heads
+from cellmech.engine.models import adapter_for, encoder_for
+from cellmech.engine.packed import Branch, PackedPass, within_budget
+from cellmech.engine.plain import run_plainly
+from cellmech.engine.trace import CACHE, EVERYTHING, Run, Trace
+from cellmech.errors import CellmechWarning, InputError, ModelError
+from cellmech.tasks.tokens import Tokens
+
+CPU_MEMORY = 1 << 30
+# Past this a CPU gains nothing from a longer row, and its caches lose.
+CPU_ROW_TOKENS = 1536
+# A block's temporaries for one token, in float32 vectors of the model's width: generous for MoE.
+WORKING_VECTORS = 48
+# Of the logits' spread. Half precision can flip an expert, which moves logits far more than rounding does.
+TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.25}
+
+# For each model and setting: the longest prompt checked, and why packing failed if it did.
+_checked: WeakKeyDictionary[Model, dict[tuple[object, ...], tuple[int, str]]] = WeakKeyDictionary()
+
+
+class Runner:
+    """`memory` bounds the activations held at once, in bytes, though one example is always run.
+    `retain` more bytes hold clean runs for as long as the runner lives, for later analyses to share.
+    """
+
+    def __init__(self, model: Model, memory: int | None = None, retain: int = 0, packed: bool = True) -> None:
+        self.adapter, self.encoder = adapter_for(model), encoder_for(model)
+        device = self.adapter.device
+        if memory is None:
+            memory = torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else CPU_MEMORY
+        if memory <= 0:
+            raise InputError(f"The memory budget must be a positive number of bytes; got {memory}.")
+        self.memory, self._retain, self.packed = memory, retain, packed
+        self.row_tokens = max(1, memory // 2 // (4 * WORKING_VECTORS * self.adapter.d_model))
+        if device.type == "cpu":
+            self.row_tokens = min(self.row_tokens, CPU_ROW_TOKENS)
+        self._retained: dict[tuple[int, ...], Trace] = {}
+        self._prefixes: dict[tuple[int, ...], Trace] = {}
+        if packed and self.adapter.has_hooks():
+            self._fall_back("the model has hooks of yours attached")
+
+    def _fall_back(self, reason: str) -> None:
+        self.packed = False
+        warnings.warn(f"Using one slow pass for each run, because {reason}.", CellmechWarning, stacklevel=2)
+
+    @property
+    def token_bytes(self) -> int:
+        """About what one token costs in a trace that keeps everything."""
+        return 4 * self.adapter.n_layers * self.adapter.d_model * self.adapter.dtype.itemsize
+
+    @torch.no_grad()
+    def check(self, tokens: Sequence[int]) -> None:
+        """Compare packed with plain runs of these tokens, unless this model has passed at about this length."""
+        if not self.packed:
+            return
+        known = _checked.setdefault(self.adapter.model, {})
+        setting = (self.adapter.dtype, self.adapter.device, getattr(self.adapter.model, "compatibility_mode", 0))
+        length, problem = known.get(setting, (0, ""))
+        if not problem and len(tokens) > 2 * length:
+            problem = self._compare(tokens)
+            known[setting] = (len(tokens), problem)
+        if problem:
+            self._fall_back(problem)
+
+    def _compare(self, tokens: Sequence[int]) -> str:
+        adapter, middle = self.adapter, len(tokens) // 2
+        try:
+            base = Branch.of(adapter, Run(tokens, keep=CACHE | {"residual"}))
+            PackedPass(adapter, [base]).run()
+            layer = adapter.n_layers // 2
+            moved = edit_residual(layer, [len(tokens) - 1], base.trace["residual", layer][[middle]])
+            ablated = fill_heads(adapter.n_layers - 1, range(0, adapter.n_heads, 2))
+            branches = [Branch.of(adapter, Run(tokens, [edit], base.trace)) for edit in (moved, ablated)]
+            PackedPass(adapter, branches).run()
+        except (NotPackable, AttributeError, TypeError, KeyError) as error:
+            return f"this architecture cannot be packed ({error})"
+        for branch in branches:
+            plain = Trace(adapter, branch.trace.tokens, branch.trace.edits, frozenset())
+            run_plainly(plain)
+            fast, slow = self.logits([branch.trace])[0], self.logits([plain])[0]
+            if (fast - slow).square().mean().sqrt() > TOLERANCE[adapter.dtype] * slow.std():
+                return "packed runs of this model differ from plain ones"
+        return ""
+
+    @torch.no_grad()
+    def run(self, runs: Sequence[Run], room: int = 0) -> list[Trace]:
+        """`room` reserves space for that many more tokens in what is kept."""
+        if runs:
+            self.check(max((run.tokens for run in runs), key=len))
+        if self.packed:
+            runs = self._with_prefixes(runs)
+        branches = [Branch.of(self.adapter, run, room) for run in runs]
+        self._execute(branches)
+        return [branch.trace for branch in branches]
+
+    def _with_prefixes(self, runs: Sequence[Run]) -> list[Run]:
+        """Give each run that has no base its shared beginning, computed once under the run's own edits."""
+        edited: dict[tuple[tuple[int, ...], int], Trace] = {}
+        based, new = [], []
+        for run in runs:
+            prefix = tuple(run.tokens[: run.shared])
+            if run.base is not None or not prefix:
+                based.append(run)
+                continue
+            edits = run.edits if any(edit.first < run.shared for edit in run.edits) else ()
+            base = edited.get((prefix, id(edits))) if edits else self._prefixes.get(prefix)
+            if base is None:
+                new.append(Branch.of(self.adapter, Run(prefix, edits, keep=EVERYTHING | run.keep)))
+                base = edited[prefix, id(edits)] = new[-1].trace
+                if not edits:
+                    self._prefixes[prefix] = base
+            based.append(replace(run, base=base))
+        try:
+            self._execute(new)
+        except BaseException:
+            self._prefixes.clear()
+            raise
+        return based
+
+    def _execute(self, branches: Sequence[Branch]) -> None:
+        waiting = sorted(branches, key=lambda branch: branch.layer)
+        while waiting and self.packed:
+            batch = next(within_budget(waiting, self.row_tokens))
+            try:
+                PackedPass(self.adapter, batch).run()
+            except NotPackable as reason:
+                self._fall_back(str(reason))
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise ModelError("One prompt does not fit in the GPU's memory; use smaller tables.") from None
+                self.row_tokens = sum(map(len, batch)) // 2
+            else:
+                waiting = waiting[len(batch) :]
+        for branch in waiting:
+            run_plainly(branch.trace)
+
+    def read(self, prompts: Sequence[Tokens]) -> list[Trace]:
+        """Unedited runs that keep everything. Treat them as read-only, since they may be shared."""
+        traces = {prompt.ids: self._retained.get(prompt.ids) for prompt in prompts}
+        missing = {prompt.ids: prompt for prompt in prompts if traces[prompt.ids] is None}
+        for trace in self.run([Run(p.ids, keep=EVERYTHING, shared=p.shared) for p in missing.values()]):
+            traces[trace.tokens] = trace
+            # First come, first kept: analyses pass over the examples in the same order, so under
+            # least-recently-used every trace would be dropped just before its next use.
+            if trace.nbytes <= self._retain:
+                self._retain -= trace.nbytes
+                self._retained[trace.tokens] = trace
+        return [trace for prompt in prompts if (trace := traces[prompt.ids]) is not None]
+
+    @torch.no_grad()
+    def logits(
+        self, traces: Sequence[Trace], tokens: Sequence[Sequence[int]] | None = None
+    ) -> Float[Tensor, "run choice"]:
+        """Next-token logits in float32: of each run's own few `tokens`, or of the whole vocabulary."""
+        chosen = None if tokens is None else torch.tensor(tokens)
+        given = [trace.logits for trace in traces if trace.logits is not None]
+        if len(given) == len(traces):
+            logits = torch.stack(given)
+            logits = logits if chosen is None else logits.gather(1, chosen.to(logits.device))
+        else:
+            logits = self.adapter.logits(torch.stack([trace.final for trace in traces]), chosen)
+        if not logits.isfinite().all():
+            raise ModelError("The model's logits are not finite; try bfloat16 or float32.")
+        return logits
+
+    def margins(self, traces: Sequence[Trace], answer: int, foil: int) -> Float[Tensor, " run"]:
+        """Each run's logit difference between two tokens."""
+        logits = self.logits(traces, [(answer, foil)] * len(traces))
+        return (logits[:, 0] - logits[:, 1]).cpu()
+
+    @torch.no_grad()
+    def extend(self, traces: Sequence[Trace], tokens: Sequence[int]) -> None:
+        """Add one token to each trace, in place, under the trace's edits."""
+        for trace, token in zip(traces, tokens, strict=True):
+            trace.tokens, trace.room = (*trace.tokens, token), trace.room - 1
+        self._execute([Branch(trace, trace, len(trace) - 1, 0) for trace in traces])
+
+

@@ -1,0 +1,82 @@
+"""Patching sweeps: many small changes to one run, each scored by two logits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from cellmech.engine.edits import Edit, edit_residual, replace_heads
+from cellmech.engine.runner import Runner
+from cellmech.engine.trace import EVERYTHING, Run, Trace
+from cellmech.tasks.pairs import EncodedPair
+
+Direction = Literal["denoise", "noise"]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Both runs of a pair. Denoising patches clean into corrupt, and noising corrupt into clean."""
+
+    pair: EncodedPair
+    clean: Trace
+    corrupt: Trace
+    direction: Direction
+
+    @property
+    def donor(self) -> Trace:
+        return self.clean if self.direction == "denoise" else self.corrupt
+
+    @property
+    def patched(self) -> Trace:
+        return self.corrupt if self.direction == "denoise" else self.clean
+
+    def residual_patches(self, layer: int, spans: Sequence[range]) -> list[list[Edit]]:
+        """The edits for each span. Leading tokens that already hold the donor's value need none."""
+        donor = self.donor["residual", layer]
+        differs = (donor != self.patched["residual", layer]).any(-1).tolist()
+        starts = [next((position for position in span if differs[position]), None) for span in spans]
+        return [
+            [] if start is None else [edit_residual(layer, range(start, span.stop), donor[start : span.stop])]
+            for start, span in zip(starts, spans, strict=True)
+        ]
+
+    def head_patches(self, layer: int) -> list[list[Edit]]:
+        """The edits for each of a layer's heads, at the last token."""
+        donor, last = self.donor["z", layer][-1:], len(self.patched) - 1
+        differs = (donor[0] != self.patched["z", layer][last]).any(-1).tolist()
+        return [[replace_heads(layer, [head], [last], donor)] if new else [] for head, new in enumerate(differs)]
+
+
+def contrasts(runner: Runner, pairs: Sequence[EncodedPair], direction: Direction = "denoise") -> list[Contrast]:
+    clean = runner.read([pair.clean for pair in pairs])
+    runs = [Run(pair.corrupt.ids, base=base, keep=EVERYTHING) for pair, base in zip(pairs, clean, strict=True)]
+    return [Contrast(*parts, direction) for parts in zip(pairs, clean, runner.run(runs), strict=True)]
+
+
+def baselines(runner: Runner, contrast: Contrast) -> Float[Tensor, " 2"]:
+    """The clean and the corrupt logit difference, through the same path as the patches."""
+    return runner.margins([contrast.clean, contrast.corrupt], contrast.pair.answer, contrast.pair.foil)
+
+
+def sweep(
+    runner: Runner, contrasts: Sequence[Contrast], patches: Sequence[Sequence[Sequence[Edit]]]
+) -> list[Float[Tensor, " patch"]]:
+    """For each pair, the logit difference under each of its patches. A patch with no edit is not run."""
+    runs = [
+        Run(contrast.patched.tokens, edits, contrast.patched)
+        for contrast, own in zip(contrasts, patches, strict=True)
+        for edits in own
+        if edits
+    ]
+    traces = iter(runner.run(runs))
+    margins = []
+    for contrast, own in zip(contrasts, patches, strict=True):
+        ran = torch.tensor([bool(edits) for edits in own])
+        outcomes = [contrast.patched, *islice(traces, int(ran.sum()))]
+        found = runner.margins(outcomes, contrast.pair.answer, contrast.pair.foil)
+        margins.append(found[ran.cumsum(0) * ran])
+    return margins

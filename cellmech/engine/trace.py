@@ -1,0 +1,86 @@
+"""What to run, and what a run leaves behind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from einops import rearrange
+from jaxtyping import Float
+from torch import Tensor
+
+from cellmech.engine.adapter import Adapter
+from cellmech.engine.edits import Edit
+
+CACHE = frozenset({"key", "value"})
+EVERYTHING = CACHE | {"residual", "query", "z"}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A forward pass to make. `base` and `shared` save work, and never change the outcome.
+
+    `base` is an earlier run of similar tokens, with no edits or with these very ones. Without one, the
+    first `shared` tokens are computed once for all runs that begin with them. `keep` names the sites to
+    record.
+    """
+
+    tokens: Sequence[int]
+    edits: Sequence[Edit] = ()
+    base: "Trace | None" = None
+    keep: frozenset[str] = frozenset()
+    shared: int = 0
+
+
+@dataclass(eq=False)
+class Trace:
+    """The activations of one run. `trace[site, layer]` is [position, ...], with queries and keys after
+    RoPE. The residual's layer is the block that it enters, and `n_layers` is the last block's output.
+    """
+
+    adapter: Adapter
+    tokens: tuple[int, ...]
+    edits: Sequence[Edit]
+    keep: frozenset[str]
+    room: int = 0
+    buffers: dict[tuple[str, int], Tensor] = field(default_factory=dict)
+    final: Float[Tensor, " d_model"] = field(default_factory=lambda: torch.empty(0))
+    # Only plain passes fill this, since a user's hook on the unembedding may change it.
+    logits: Float[Tensor, " vocab"] | None = None
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __getitem__(self, place: tuple[str, int]) -> Tensor:
+        return self.buffers[place][: len(self)]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers.values())
+
+    def write(self, site: str, layer: int, start: int, activation: Tensor) -> None:
+        if (site, layer) not in self.buffers:
+            self.buffers[site, layer] = activation.new_empty(len(self) + self.room, *activation.shape[1:])
+        self.buffers[site, layer][start : start + len(activation)] = activation
+
+    def attention(self, layer: int, queries: Sequence[int]) -> Float[Tensor, "head query key"]:
+        """The attention weights of some positions. They are rebuilt on demand, so no trace holds them all."""
+        rows = list(queries)
+        if ("pattern", layer) in self.buffers:
+            return self["pattern", layer][rows].transpose(0, 1).float()
+        if any(edit.site in ("scores", "pattern") and edit.layer == layer for edit in self.edits):
+            raise ValueError("Edited attention cannot be rebuilt from queries and keys.")
+        query = self["query", layer][rows]
+        at = torch.tensor(rows, device=query.device)
+        return causal_scores(query, self["key", layer], at, self.adapter.score_scale(layer)).softmax(-1)
+
+
+def causal_scores(
+    query: Float[Tensor, "query head width"],
+    key: Float[Tensor, "key kv_head width"],
+    positions: Float[Tensor, " query"],
+    scale: float,
+) -> Float[Tensor, "head query key"]:
+    grouped = rearrange(query.float(), "query (kv group) width -> kv (group query) width", kv=key.shape[1])
+    scores = grouped @ rearrange(key.float(), "key kv width -> kv width key") * scale
+    scores = rearrange(scores, "kv (group query) key -> (kv group) query key", query=len(query))
+    return scores.masked_fill(torch.arange(len(key), device=key.device) > positions[:, None], -torch.inf)

@@ -1,0 +1,1 @@
+"""Results: labelled numbers with intervals and provenance, which open without a model."""

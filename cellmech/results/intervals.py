@@ -1,0 +1,76 @@
+"""Means with 95% intervals, from a seeded bootstrap over tables."""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Float
+
+DRAWS = 1000
+SEED = 0
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.2f} [{self.low:.2f}, {self.high:.2f}]"
+
+
+def resamples(tables: Sequence[str]) -> Float[np.ndarray, "draw example"]:
+    """How often each example occurs in each draw. A table's examples are drawn together."""
+    names, owner = np.unique(np.asarray(tables), return_inverse=True)
+    counts = np.random.default_rng(SEED).multinomial(len(names), np.full(len(names), 1 / len(names)), DRAWS)
+    return counts[:, owner].astype(float)
+
+
+def weighted_means(
+    counts: Float[np.ndarray, "draw example"], values: xr.DataArray, weights: xr.DataArray | None
+) -> Float[np.ndarray, "draw cell"]:
+    """The mean of each of the other cells under each row of counts. NaN is missing, never zero."""
+    values = values.transpose("example", ...)
+    flat = values.to_numpy().reshape(len(values), -1).astype(float)
+    mass = np.ones(1) if weights is None else weights.broadcast_like(values).transpose(*values.dims).to_numpy()
+    mass = np.where(np.isnan(flat), 0.0, mass if weights is None else mass.reshape(flat.shape))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return counts @ np.nan_to_num(flat * mass) / (counts @ mass)
+
+
+def estimate(name: str, values: xr.DataArray, weights: xr.DataArray | None = None) -> dict[str, xr.DataArray]:
+    """`name`, `name_low`, `name_high` and `name_by_example`, from values with an `example` dimension
+    and a `table` coordinate. Ratios weighted by their denominators give the ratio of the means.
+
+    A cell measured on a single table has no interval.
+    """
+    values = values.transpose("example", ...)
+    tables = values["table"].to_numpy()
+    mean = weighted_means(np.ones((1, len(values))), values, weights)[0]
+    draws = weighted_means(resamples(tables), values, weights)
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0)
+    if (partial := np.isnan(low) & ~np.isnan(mean)).any():
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            low[partial], high[partial] = np.nanquantile(draws[:, partial], [0.025, 0.975], axis=0)
+    owner = np.unique(tables, return_inverse=True)[1]
+    present = values.notnull().to_numpy().reshape(len(values), -1)
+    lone = ((np.eye(owner.max() + 1)[:, owner] @ present) > 0).sum(0) < 2
+    low[lone] = high[lone] = np.nan
+    like = values.isel(example=0, drop=True).astype(float)
+    summary = {"": mean, "_low": low, "_high": high}
+    return {name + end: like.copy(data=part.reshape(like.shape)) for end, part in summary.items()} | {
+        f"{name}_by_example": values
+    }
+
+
+def interval(values: xr.DataArray, weights: xr.DataArray | None = None) -> Interval:
+    """The same for one number for each example."""
+    found = estimate("x", values, weights)
+    return Interval(*(float(found[name]) for name in ("x", "x_low", "x_high")))
+
+
+def stored_interval(data: xr.Dataset, name: str) -> Interval:
+    """A measure that is already summarised, once `data` is narrowed to one cell of it."""
+    return Interval(*(float(data[name + end]) for end in ("", "_low", "_high")))

@@ -1,0 +1,120 @@
+"""A clean prompt and a corrupt one, which should be answered differently."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from html import escape
+
+from cellmech.errors import Excluded, InputError
+from cellmech.hashing import digest
+from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.regions import NAMES, Change, map_regions
+from cellmech.tasks.tokens import Encoder, Tokens, common_length
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    """How a pair was made from a table."""
+
+    clean: Lookup
+    corrupt: Lookup
+    foil_cell: tuple[int, int]
+    change: Change
+    protocol: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`answer` should follow `clean`, and `foil` should follow `corrupt`. Both include any leading space."""
+
+    clean: str
+    corrupt: str
+    answer: str
+    foil: str
+    origin: Counterfactual | None = None
+
+    @classmethod
+    def from_text(cls, clean: str, corrupt: str, answer: str, foil: str) -> "Pair":
+        """A pair from any two prompts. Its regions are its token positions."""
+        if clean == corrupt:
+            raise InputError("The clean and corrupt prompts are the same, so there is nothing to patch.")
+        if answer == foil or not (answer and foil):
+            raise InputError(f"The answer {answer!r} and the foil {foil!r} must be two different texts.")
+        return cls(clean, corrupt, answer, foil)
+
+    @property
+    def id(self) -> str:
+        return self.origin.clean.id if self.origin else digest(self)
+
+    @property
+    def table_id(self) -> str:
+        """The unit of statistics. A pair of plain texts is a unit of its own."""
+        return self.origin.clean.table_id if self.origin else self.id
+
+    def encode(self, encoder: Encoder) -> "EncodedPair":
+        """Tokenise each prompt with both continuations, and stop at the first token where those differ."""
+        prompts, choices = [], set()
+        for prompt in (self.clean, self.corrupt):
+            answered, foiled = encoder.encode(prompt, self.answer), encoder.encode(prompt, self.foil)
+            length = common_length(answered.ids, foiled.ids)
+            if length in (0, len(answered), len(foiled)):
+                raise Excluded("the answer and the foil tokenise alike (choose ones that differ in a token)")
+            prompts.append(answered.head(length))
+            choices.add((answered.ids[length], foiled.ids[length]))
+        if len(choices) > 1:
+            raise Excluded("the answer tokenises differently after the two prompts (end both the same way)")
+        return EncodedPair(self, prompts[0], prompts[1], *choices.pop())
+
+
+@dataclass(frozen=True)
+class EncodedPair:
+    pair: Pair
+    clean: Tokens
+    corrupt: Tokens
+    answer: int
+    foil: int
+
+    def __len__(self) -> int:
+        return max(len(self.clean), len(self.corrupt))
+
+    def regions(self) -> dict[int, range]:
+        """Token positions by region number, the same in both prompts."""
+        origin = self.pair.origin
+        if origin is None:
+            if len(self.clean) != len(self.corrupt):
+                raise Excluded("the two prompts do not line up token by token (make them equally long)")
+            return {position: range(position, position + 1) for position in range(len(self.clean))}
+        places = origin.clean, origin.foil_cell, origin.change
+        clean, corrupt = map_regions(self.clean, *places), map_regions(self.corrupt, *places, origin.corrupt)
+        if any((clean[n].start, clean[n].stop) != (corrupt[n].start, corrupt[n].stop) for n in clean):
+            raise Excluded("the two prompts do not line up token by token")
+        return clean
+
+    def region_names(self) -> dict[int, str]:
+        if self.pair.origin:
+            return NAMES[self.pair.origin.change]
+        return {position: self.clean.piece([position]) for position in range(len(self.clean))}
+
+    def _repr_html_(self) -> str:
+        names, cell = self.region_names(), '<td style="text-align:left;white-space:pre-wrap">'
+        lines = [
+            f"<tr><td>{number}</td>{cell}{escape(names[number])}</td>"
+            + "".join(f"{cell}{escape(side.piece(span))}</td>" for side in (self.clean, self.corrupt))
+            + "</tr>"
+            for number, span in self.regions().items()
+            if span
+        ]
+        head = "<tr><th>region</th><th>role</th><th>clean</th><th>corrupt</th></tr>"
+        return f'<table class="tex2jax_ignore">{head}{"".join(lines)}</table>'
+
+
+class Pairs(list[Pair]):
+    """Pairs, with the examples that gave none (`excluded`, id to reason) and the ids of those whose
+    question was moved to another cell (`retargeted`). A slice is a plain list.
+    """
+
+    def __init__(
+        self, pairs: Iterable[Pair], excluded: Mapping[str, str] | None = None, retargeted: Iterable[str] = ()
+    ) -> None:
+        super().__init__(pairs)
+        self.excluded = dict(excluded or {})
+        self.retargeted = list(retargeted)

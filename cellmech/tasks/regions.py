@@ -1,0 +1,81 @@
+"""The 15 regions of a lookup's prompt. Even numbers are the focal spans, odd numbers the text between."""
+
+from itertools import pairwise
+from typing import Literal
+
+from cellmech.errors import Excluded
+from cellmech.tables.marked import HEADER, Label
+from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.tokens import Tokens
+
+Change = Literal["row", "column", "both"]
+
+FOCAL = (2, 4, 6, 8, 10, 12, 14)
+
+_COLUMN_NAMES = {
+    1: "start",
+    2: "foil's column header",
+    3: "between headers",
+    4: "column header",
+    5: "up to the row",
+    6: "row header",
+    7: "up to the cells",
+    8: "foil cell",
+    9: "between cells",
+    10: "target cell",
+    11: "between table and question",
+    12: "asked column",
+    13: "between the names",
+    14: "asked row",
+    15: "end",
+}
+NAMES: dict[str, dict[int, str]] = {
+    "column": _COLUMN_NAMES,
+    "row": _COLUMN_NAMES
+    | {
+        2: "column header",
+        3: "up to the rows",
+        4: "foil's row header",
+        5: "along the foil's row",
+        7: "along the target's row",
+        9: "between rows",
+    },
+    "both": _COLUMN_NAMES | {5: "after the headers", 7: "second stretch of body", 9: "third stretch of body"},
+}
+
+
+def _focal_spans(example: Lookup, foil: tuple[int, int], change: Change) -> dict[int, Label]:
+    (row, column), key = example.cell, example.table.key
+    by_row = change == "row"
+    return {
+        2: ("cell", HEADER, foil[1]),
+        4: ("cell", foil[0], key) if by_row else ("cell", HEADER, column),
+        6: ("cell", row, key),
+        8: ("cell", *foil),
+        10: ("cell", row, column),
+    }
+
+
+def map_regions(
+    tokens: Tokens, example: Lookup, foil: tuple[int, int], change: Change, asked: Lookup | None = None
+) -> dict[int, range]:
+    """Split all of `tokens` into regions 1-15, by role. A region may be empty.
+
+    `example` and `foil` fix the places in the table. `asked` is the lookup that `tokens` really asks,
+    where that is the corrupt one.
+    """
+    row, column = (asked or example).cell
+    labels = _focal_spans(example, foil, change) | {12: ("column", column), 14: ("row", row)}
+    focal = {number: tokens.positions(label) for number, label in labels.items()}
+    if not all(focal.values()) or len({positions[0] for positions in focal.values()}) < len(focal):
+        raise Excluded("a focal header or cell has no token of its own")
+    regions = {number: range(positions[0], positions[-1] + 1) for number, positions in focal.items()}
+
+    between = [3, 5, 7, 9]
+    if change == "row":
+        between = [3, 5, 9, 7] if foil[0] < example.cell[0] else [3, 7, 9, 5]
+    gaps = [1, 13, 11, *between, 15] if example.question_first else [1, *between, 11, 13, 15]
+    ordered = [range(0), *sorted(regions.values(), key=lambda span: span.start), range(len(tokens), 0)]
+    for number, (before, after) in zip(gaps, pairwise(ordered), strict=True):
+        regions[number] = range(before.stop, after.start)
+    return dict(sorted(regions.items()))

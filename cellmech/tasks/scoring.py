@@ -1,0 +1,59 @@
+"""Exact match, and the seven classes into which a lookup's answer falls."""
+
+from itertools import zip_longest
+
+from cellmech.tables.table import Table
+from cellmech.tasks.lookup import Lookup
+
+CLASSES = (
+    "exact",
+    "wrong row",
+    "wrong column",
+    "wrong row and column",
+    "row header",
+    "column header",
+    "not in table",
+)
+
+
+def first_line(response: str) -> str:
+    return response.lstrip().partition("\n")[0].strip()
+
+
+def _same(said: str, text: str) -> bool:
+    return text.strip() in (said, said.removesuffix("."))
+
+
+def cells_saying(table: Table, said: str, target: tuple[int, int]) -> list[tuple[int, int]]:
+    """The value cells that hold `said`, the likeliest source first: the target, its column, then its row."""
+    cells = [
+        (row, column)
+        for row in range(len(table.rows))
+        for column in table.value_columns
+        if said and _same(said, table.rows[row][column])
+    ]
+    return sorted(cells, key=lambda cell: (cell[1] != target[1], cell[0] != target[0]))
+
+
+def _classify_item(table: Table, said: str, target: tuple[int, int]) -> str:
+    if cells := cells_saying(table, said, target):
+        return CLASSES[(cells[0][0] != target[0]) + 2 * (cells[0][1] != target[1])]
+    for name, headers in (("row header", table.row_headers), ("column header", table.header)):
+        if said and any(_same(said, header) for header in headers):
+            return name
+    return "not in table"
+
+
+def classify(example: Lookup, response: str) -> str:
+    """The class of the response's first line. Surrounding space and a final full stop are ignored; case
+    is not. A list takes the class of its first wrong item, and a missing or extra item is not in the table.
+    """
+    line = first_line(response)
+    if _same(line, ", ".join(example.answers)) and line:
+        return "exact"
+    items = [line] if example.task == "single" else [item.strip() for item in line.split(",")]
+    for said, target in zip_longest(items, example.cells):
+        found = _classify_item(example.table, said, target) if said and target else "not in table"
+        if found != "exact":
+            return found
+    return "exact"
