@@ -1,0 +1,38 @@
+"""HiTab: questions about tables with nested row and column headers."""
+
+import math
+from decimal import Decimal
+from functools import cache
+from pathlib import Path
+
+from cellmech.errors import InputError
+from cellmech.tasks.benchmarks import files
+from cellmech.tasks.benchmarks.hitab_table import read_hitab_table
+from cellmech.tasks.benchmarks.question import Question
+
+
+def read_hitab(folder: Path) -> list[Question]:
+    records = files.by_id(files.read_jsonl(folder / "data/test_samples_qualitycheck.jsonl"))
+    tables = folder / "data/tables/raw"
+    if not tables.is_dir():
+        raise InputError(f"{tables}: expected a folder of tables. Unzip tables.zip in {folder / 'data'}.")
+    read_table = cache(read_hitab_table)
+    questions = []
+    for name, record in records.items():
+        answers = record.get("answer", _is_answer, "a list of one or more numbers or strings")
+        table = read_table(tables / f"{record.file_name('table_id')}.json")
+        questions.append(Question(name, "hitab", record.text("question"), tuple(map(_text, answers)), table))
+    return questions
+
+
+def _is_answer(value: object) -> bool:
+    return bool(value) and files.list_of(_is_answer_item)(value)
+
+
+def _is_answer_item(item: object) -> bool:
+    return math.isfinite(item) if isinstance(item, float) else type(item) in (str, int)
+
+
+def _text(item: str | float) -> str:
+    """An answer as a person would write it: 2008 for 2008.0, and 0.00005 for 5e-05."""
+    return item if isinstance(item, str) else f"{Decimal(repr(item)):f}".removesuffix(".0")
