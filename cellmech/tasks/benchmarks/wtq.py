@@ -74,6 +74,6 @@ def _read_csv(path: Path) -> list[files.NumberedRow]:
         raise files.malformed(path, text.count("\n", 0, valid.end()) + 1, expected)
     reader = csv.reader(io.StringIO(text), escapechar="\\", doublequote=False)
     try:
-        return [(reader.line_num, cells) for cells in reader if cells]
+        return [(reader.line_num, cells) for cells in reader if len(cells) > 1 or "".join(cells).strip()]
     except csv.Error as error:
         raise files.malformed(path, reader.line_num, f"valid CSV ({error})") from None
