@@ -23,6 +23,10 @@ class NotApplicableError(CellmechError):
     """The analysis asks about something that this model does not have, such as RoPE or experts."""
 
 
+class InconclusiveError(CellmechError):
+    """Something that an analysis or a claim builds on was not measured, or did not show."""
+
+
 class CellmechWarning(UserWarning):
     """Something changed how a result was computed, or how far it can be trusted."""
 

@@ -1,0 +1,138 @@
+"""Claims, and how measured intervals decide them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import xarray as xr
+
+from cellmech.errors import InconclusiveError, NoExamplesError, NotApplicableError
+from cellmech.results.intervals import Interval, interval
+from cellmech.results.saved_run import Evidence
+
+Outcome = Literal["holds", "fails", "inconclusive", "not applicable"]
+
+# A bootstrap over fewer tables than this is too narrow to trust.
+FEWEST_TABLES = 5
+
+
+@dataclass(frozen=True)
+class Check:
+    """A measured interval against a threshold that it must lie wholly `above`, or wholly `below`."""
+
+    label: str
+    measured: Interval
+    side: Literal["above", "below"]
+    threshold: float
+
+    @property
+    def outcome(self) -> Outcome:
+        _, low, high = self.measured
+        if math.isnan(low) or math.isnan(high):
+            return "inconclusive"
+        if self.side == "above":
+            return "holds" if low > self.threshold else "fails" if high <= self.threshold else "inconclusive"
+        return "holds" if high < self.threshold else "fails" if low >= self.threshold else "inconclusive"
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.measured}, must be {self.side} {self.threshold:g}"
+
+
+def measure(values: xr.DataArray, weights: xr.DataArray | None = None) -> Interval:
+    """The interval of one number for each example, if enough tables have one."""
+    tables = len(set(values["table"].to_numpy()[values.notnull().to_numpy()]))
+    if tables < FEWEST_TABLES:
+        raise InconclusiveError(f"measured on {tables} tables, and a verdict needs {FEWEST_TABLES}")
+    return interval(values, weights)
+
+
+def above(label: str, values: xr.DataArray, threshold: float, weights: xr.DataArray | None = None) -> Check:
+    return Check(label, measure(values, weights), "above", threshold)
+
+
+def below(label: str, values: xr.DataArray, threshold: float, weights: xr.DataArray | None = None) -> Check:
+    return Check(label, measure(values, weights), "below", threshold)
+
+
+def combine(checks: Sequence[Check]) -> Outcome:
+    outcomes = {check.outcome for check in checks}
+    return "fails" if "fails" in outcomes else "holds" if outcomes == {"holds"} else "inconclusive"
+
+
+def lookup_gate(evidence: Evidence) -> str:
+    """Why the model cannot do the task, or nothing if it can. Knowing only the column is not enough."""
+    data = evidence["accuracy"].data
+    data = data.isel(group=0) if "group" in data.dims else data
+    if measure(data["accuracy_by_example"] - data["chance_by_example"]).low > 0:
+        return ""
+    return (
+        f"the model is not shown to do the task: it finds {float(data['accuracy']):.0%} of cells, and "
+        f"guessing a row finds {float(data['chance']):.0%}"
+    )
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`checks` gives the headline check first and its controls after it, and all must hold.
+
+    `source` is the paper's section and figure, and `reported` what it found there. A claim that
+    `presupposes` another says something about that claim's mechanism, so it is inconclusive without it.
+    """
+
+    name: str
+    source: str
+    statement: str
+    reported: str
+    checks: Callable[[Evidence], Sequence[Check]]
+    presupposes: "Claim | None" = None
+    gate: Callable[[Evidence], str] = lookup_gate
+
+    def judge(self, evidence: Evidence, gated: bool = True) -> "Verdict":
+        checks: Sequence[Check] = ()
+        try:
+            checks = self.checks(evidence)
+            if gated and (reason := self.gate(evidence)):
+                raise InconclusiveError(reason)
+            outcome = combine(checks)
+            if outcome == "holds" and self.presupposes and self.presupposes.judge(evidence, gated).outcome != "holds":
+                raise InconclusiveError(f"it presupposes {self.presupposes.name}, which was not shown")
+        except NotApplicableError as error:
+            return Verdict(self, "not applicable", checks, str(error))
+        except (InconclusiveError, NoExamplesError) as error:
+            return Verdict(self, "inconclusive", checks, str(error))
+        return Verdict(self, outcome, checks, "an interval spans its threshold" * (outcome == "inconclusive"))
+
+
+def claim(
+    source: str, reported: str, presupposes: Claim | None = None, gate: Callable[[Evidence], str] = lookup_gate
+) -> Callable[[Callable[[Evidence], Sequence[Check]]], Claim]:
+    """Makes a claim of a function: its name is the claim's name, and its docstring the statement."""
+
+    def define(checks: Callable[[Evidence], Sequence[Check]]) -> Claim:
+        statement = " ".join((checks.__doc__ or "").split())
+        return Claim(checks.__name__.replace("_", "-"), source, statement, reported, checks, presupposes, gate)
+
+    return define
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: Claim
+    outcome: Outcome
+    checks: Sequence[Check]
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.claim.name} {self.outcome}: " + "; ".join(filter(None, [self.reason, *map(str, self.checks)]))
+
+    def to_json(self) -> dict[str, Any]:
+        def finite(number: float) -> float | None:
+            return number if math.isfinite(number) else None
+
+        checks = [
+            {"label": c.label, **{k: finite(v) for k, v in c.measured._asdict().items()}, c.side: c.threshold}
+            for c in self.checks
+        ]
+        about = {key: getattr(self.claim, key) for key in ("name", "source", "statement", "reported")}
+        return about | {"verdict": self.outcome, "reason": self.reason, "checks": checks}

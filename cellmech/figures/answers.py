@@ -1,0 +1,42 @@
+"""Figures of accuracy."""
+
+import plotly.graph_objects as go
+import xarray as xr
+from plotly.subplots import make_subplots
+
+from cellmech.figures.charts import COLOURS, View, add_line, bars, canvas, in_words, literal
+from cellmech.results.result import Result
+
+
+def _groups(result: Result) -> dict[str, xr.Dataset]:
+    data = result.data
+    return {str(g): data.sel(group=g) for g in data["group"].to_numpy()} if "group" in data.dims else {"all": data}
+
+
+def _accuracy_figures(result: Result) -> dict[str, go.Figure]:
+    groups = _groups(result)
+    sizes = canvas("Accuracy by table size", height=320, figure=make_subplots(1, 2, shared_yaxes=True))
+    for column, axis in enumerate(("rows", "columns"), start=1):
+        for colour, (name, data) in zip(COLOURS, groups.items(), strict=False):
+            add_line(sizes, data, f"accuracy_by_{axis}", literal(name), colour, row=1, col=column)
+        sizes.update_xaxes(title_text=axis, dtick=1, row=1, col=column)
+    sizes.update_yaxes(range=[0, 1.03], tickformat=".0%").update_yaxes(title_text="exact match", col=1)
+    classes = bars(groups, "share", "What the model answered", "share of questions").update_yaxes(tickformat=".0%")
+    return {"classes": classes.update_layout(height=340), "sizes": sizes}
+
+
+def _accuracy_finding(result: Result) -> str:
+    groups = _groups(result)
+    found = [in_words(data, "accuracy", ".0%") + f" on {name} tables" for name, data in groups.items()]
+    chance = float(next(iter(groups.values()))["chance"])
+    return f"Exact match is {', and '.join(found)}. Guessing a row in the right column would give {chance:.0%}."
+
+
+VIEWS = {
+    "accuracy": View(
+        _accuracy_figures,
+        "Each answer is exactly right, or wrong in one of six ways. Typed values belong to their column (a "
+        "colour under 'color'), so the column can be found by meaning; with mixed values it must be counted.",
+        _accuracy_finding,
+    )
+}

@@ -1,0 +1,159 @@
+"""The chart types that all figures are made of, in one style that suits colour-blind readers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+import xarray as xr
+
+from cellmech.results.result import Result
+
+# Okabe and Ito's palette.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#B8A800")
+GREY = "#8a8a8a"
+DIVERGING = [[0, "#2166ac"], [0.25, "#92c5de"], [0.5, "#ffffff"], [0.75, "#f4a582"], [1, "#b2182b"]]
+SEQUENTIAL = [[0, "#ffffff"], [0.5, "#6baed6"], [1, "#08306b"]]
+
+
+@dataclass(frozen=True)
+class View:
+    """How one kind of result is shown: its figures, main one first; how to read them; and one or two
+    sentences on what was measured.
+    """
+
+    figures: Callable[[Result], dict[str, go.Figure]]
+    reading: str
+    finding: Callable[[Result], str]
+
+
+def literal(text: object) -> str:
+    """Text that plotly shows as it is, rather than as its own markup, a hover template or TeX."""
+    escaped = escape(str(text), quote=False)
+    return escaped.replace("$", "&#36;").replace("%{", "&#37;{").replace("\n", "\\n")
+
+
+def canvas(title: str, x: str = "", y: str = "", height: int = 400, figure: go.Figure | None = None) -> go.Figure:
+    """A styled empty figure, or the same style on a grid of subplots."""
+    figure = go.Figure() if figure is None else figure
+    figure.update_layout(
+        template="none",
+        title={"text": title, "x": 0, "xref": "paper", "font": {"size": 15}},
+        font={"family": "system-ui, sans-serif", "size": 12, "color": "#222"},
+        height=height,
+        margin={"l": 60, "r": 30, "t": 60, "b": 50},
+        colorway=COLOURS,
+    )
+    figure.update_xaxes(title_text=x, automargin=True, showgrid=False, zeroline=False)
+    return figure.update_yaxes(title_text=y, automargin=True, gridcolor="#eee", zerolinecolor="#bbb")
+
+
+def translucent(colour: str, opacity: float) -> str:
+    red, green, blue = (int(colour[at : at + 2], 16) for at in (1, 3, 5))
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def _parts(data: xr.Dataset, measure: str) -> list[xr.DataArray]:
+    return [data.get(measure + end, data[measure] * np.nan) for end in ("", "_low", "_high")]
+
+
+def add_line(
+    figure: go.Figure, data: xr.Dataset, measure: str, name: str, colour: str, dash: str = "solid", **cell: Any
+) -> None:
+    """A measure along its one dimension, in its interval's band. `cell` is a subplot's row and column."""
+    value, low, high = (part.to_numpy() for part in _parts(data, measure))
+    x, banded = data[data[measure].dims[0]].to_numpy(), np.isfinite(low)
+    shown = any(trace.name == name for trace in figure.data)
+    band = go.Scatter(
+        x=np.r_[x[banded], x[banded][::-1]],
+        y=np.r_[high[banded], low[banded][::-1]],
+        mode="none",
+        fill="toself",
+        fillcolor=translucent(colour, 0.15),
+        hoverinfo="skip",
+        showlegend=False,
+        legendgroup=name,
+    )
+    line = go.Scatter(
+        x=x,
+        y=value,
+        name=name,
+        mode="lines+markers" if len(x) < 12 else "lines",
+        line={"color": colour, "dash": dash, "width": 2},
+        customdata=np.c_[low, high],
+        hovertemplate="%{x}: %{y:.3f} [%{customdata[0]:.3f}, %{customdata[1]:.3f}]",
+        showlegend=not shown,
+        legendgroup=name,
+    )
+    figure.add_trace(band, **cell).add_trace(line, **cell)
+
+
+def lines(data: xr.Dataset, measure: str, by: str, title: str, y: str) -> go.Figure:
+    """One line for each label along `by`."""
+    (x,) = set(data[measure].dims) - {by}
+    figure = canvas(title, str(x).replace("_", " "), y)
+    for index, label in enumerate(data[by].to_numpy()):
+        add_line(figure, data.sel({by: label}), measure, literal(label), COLOURS[index % len(COLOURS)])
+    return figure
+
+
+def bars(series: Mapping[str, xr.Dataset], measure: str, title: str, y: str) -> go.Figure:
+    """Grouped bars with their intervals. In each dataset the measure has one dimension."""
+    figure = canvas(title, y=y).update_xaxes(type="category").update_layout(showlegend=len(series) > 1)
+    for name, data in series.items():
+        value, low, high = (part.to_numpy() for part in _parts(data, measure))
+        labels = [literal(label) for label in data[data[measure].dims[0]].to_numpy()]
+        error = {"array": high - value, "arrayminus": value - low, "color": "#333", "thickness": 1}
+        figure.add_bar(x=labels, y=value, name=literal(name), error_y=error, hovertemplate="%{x}: %{y:.3f}")
+    return figure
+
+
+def heatmap(
+    data: xr.Dataset, measure: str, x: str, y: str, title: str, centred: bool = True, limit: float | None = None
+) -> go.Figure:
+    """Hovering shows each cell's interval. Cells that are missing show the grey background."""
+    value, low, high = (part.transpose(y, x).to_numpy() for part in _parts(data, measure))
+    limit = limit or float(np.abs(np.nan_to_num(value)).max()) or 1.0
+    names = x.replace("_", " "), y.replace("_", " ")
+    interval = " [%{customdata[0]:.3f}, %{customdata[1]:.3f}]" * (f"{measure}_low" in data)
+    figure = canvas(title, *names, height=int(np.clip(170 + 15 * len(value), 320, 700)))
+    figure.add_heatmap(
+        x=data[x].to_numpy(),
+        y=data[y].to_numpy(),
+        z=value,
+        customdata=np.stack([low, high], axis=-1).astype(np.float32),
+        zmin=-limit if centred else 0,
+        zmax=limit,
+        colorscale=DIVERGING if centred else SEQUENTIAL,
+        colorbar={"thickness": 12, "outlinewidth": 0},
+        xgap=1,
+        ygap=1,
+        hoverongaps=False,
+        hovertemplate=f"{names[1]} %{{y}}, {names[0]} %{{x}}: %{{z:.3f}}{interval}<extra></extra>",
+    )
+    for update, axis in ((figure.update_xaxes, x), (figure.update_yaxes, y)):
+        if data.sizes[axis] <= 40:
+            update(tickvals=data[axis].to_numpy())
+    return figure.update_layout(plot_bgcolor="#e4e4e4").update_yaxes(showgrid=False, zeroline=False)
+
+
+def box_heads(figure: go.Figure, heads: Iterable[tuple[int, int]]) -> go.Figure:
+    """Outline heads on a layer x head map."""
+    line = {"color": "#111", "width": 1.5}
+    boxes = [
+        {"type": "rect", "x0": head - 0.5, "x1": head + 0.5, "y0": layer - 0.5, "y1": layer + 0.5, "line": line}
+        for layer, head in heads
+    ]
+    return figure.update_layout(shapes=[*figure.layout.shapes, *boxes])
+
+
+def in_words(data: xr.Dataset, measure: str, style: str = ".2f") -> str:
+    """One cell of a measure, with its interval where it has one."""
+    value, low, high = map(float, _parts(data, measure))
+    return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if np.isfinite(low) else "")
+
+
+def layer_span(layers: range) -> str:
+    return "no layer" if not layers else f"layer {layers[0]}" if len(layers) == 1 else f"layers {layers[0]}–{layers[-1]}"

@@ -1,0 +1,89 @@
+"""Figures that draw on several results: the circuit at a glance, and models side by side."""
+
+from collections.abc import Mapping
+
+import plotly.graph_objects as go
+
+from cellmech.errors import InconclusiveError
+from cellmech.figures.charts import COLOURS, add_line, canvas, layer_span, literal
+from cellmech.results.result import Ranking
+from cellmech.results.saved_run import Evidence, SavedRun
+from cellmech.results.stages import Stages
+
+FAMILIES = ("row-alignment", "column-alignment", "coordinate", "row-index", "column-index", "mover", "retrieval")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "x")
+STAGE_NAMES = ("I: binding", "II: locating", "III: moving")
+_STAGE_SHADES = ("#f5f5f5", "#fdf0d5", "#e8f1f8")
+
+
+def stages_of(evidence: Evidence) -> Stages | None:
+    try:
+        return evidence.stages
+    except InconclusiveError:
+        return None
+
+
+def stages_in_words(stages: Stages | None) -> str:
+    if stages is None:
+        return "No stages are marked, since no swap map shows a band in which the cells carry the answer."
+    spans = [f"Stage {name} is {layer_span(layers)}" for name, layers in zip(("I", "II", "III"), stages, strict=True)]
+    return f"{', '.join(spans)}."
+
+
+def circuit_map(run: SavedRun) -> go.Figure:
+    """Each family's top heads on one layer x head map, over the stages."""
+    model, top = run.manifest["model"], run.manifest["settings"]["top"]
+    figure = canvas(f"The top {top} heads of each family", "layer", "head", height=170 + 20 * min(model["heads"], 32))
+    for index, family in enumerate(FAMILIES):
+        if isinstance(ranking := run.get(f"{family}-heads"), Ranking):
+            heads = ranking.top(min(top, model["layers"] * model["heads"]))
+            # Families sit side by side within a layer, so that a head in several shows them all.
+            offset = (index - 3) * 0.11
+            figure.add_scatter(
+                x=[head.layer + offset for head in heads],
+                y=[head.head for head in heads],
+                text=[f"{head}, rank {rank}" for rank, head in enumerate(heads, start=1)],
+                hoverinfo="text+name",
+                name=family,
+                mode="markers",
+                marker={"symbol": _SYMBOLS[index], "color": COLOURS[index], "size": 9},
+            )
+    for name, shade, layers in zip(STAGE_NAMES, _STAGE_SHADES, stages_of(run) or (), strict=False):
+        if layers:
+            box = {"x0": layers[0] - 0.5, "x1": layers[-1] + 0.5, "y0": 0, "y1": 1, "yref": "paper"}
+            figure.add_shape(type="rect", fillcolor=shade, line_width=0, layer="below", **box)
+            middle = (layers[0] + layers[-1]) / 2
+            figure.add_annotation(x=middle, y=1, yref="paper", yanchor="bottom", text=name, showarrow=False)
+    figure.update_xaxes(range=[-0.5, model["layers"] - 0.5], dtick=1 + model["layers"] // 41)
+    return figure.update_yaxes(range=[-0.7, model["heads"] - 0.3], dtick=1 + model["heads"] // 33, showgrid=False, zeroline=False)
+
+
+def stages_by_depth(runs: Mapping[str, SavedRun]) -> go.Figure:
+    figure = canvas("Stages by relative depth", "share of the model's layers", height=170 + 50 * len(runs))
+    for index, (stage, colour) in enumerate(zip(STAGE_NAMES, (COLOURS[5], COLOURS[4], COLOURS[2]), strict=True)):
+        found = {name: (stages_of(run), run.manifest["model"]["layers"]) for name, run in runs.items()}
+        spans = [(stages[index] if stages else range(0), depth) for stages, depth in found.values()]
+        figure.add_bar(
+            y=[literal(name) + "<br>(no stages found)" * (not stages) for name, (stages, _) in found.items()],
+            x=[len(layers) / depth for layers, depth in spans],
+            text=[layer_span(layers) if layers else "" for layers, _ in spans],
+            name=stage,
+            orientation="h",
+            marker_color=colour,
+            insidetextanchor="middle",
+        )
+    figure.update_layout(barmode="stack", legend_traceorder="normal").update_yaxes(autorange="reversed")
+    return figure.update_xaxes(range=[0, 1], tickformat=".0%")
+
+
+def overlay(
+    runs: Mapping[str, SavedRun], analysis: str, measure: str, title: str, y: str, **cell: object
+) -> go.Figure | None:
+    """One measure by relative depth, with a line for each run that has it."""
+    figure = canvas(title, "relative depth", y).update_xaxes(tickformat=".0%")
+    for index, (name, run) in enumerate(runs.items()):
+        if result := run.get(analysis):
+            data = result.data.sel(cell)
+            data = data.assign_coords(layer=data["layer"] / run.manifest["model"]["layers"])
+            add_line(figure, data, measure, literal(name), COLOURS[index % len(COLOURS)])
+    return figure.update_layout(legend={"orientation": "h", "y": -0.2}) if figure.data else None

@@ -1,0 +1,26 @@
+"""Self-contained HTML pages, which fetch nothing and escape everything."""
+
+from itertools import count
+from typing import Any
+
+import plotly.graph_objects as go
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("cellmech.figures"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_CONFIG = {"displaylogo": False, "responsive": True, "modeBarButtons": [["toImage", "resetScale2d"]]}
+
+
+def render_page(template: str, **context: Any) -> str:
+    """A template from `templates/`. It extends `page.html`, and places a figure with `plot(figure)`."""
+    numbers = count()
+
+    def plot(figure: go.Figure) -> Markup:
+        name = f"figure-{next(numbers)}"
+        options = {"full_html": False, "include_plotlyjs": False, "auto_play": False}
+        return Markup(figure.to_html(config=_CONFIG, div_id=name, default_height=figure.layout.height, **options))
+
+    return _TEMPLATES.get_template(template).render(plotly=Markup(get_plotlyjs()), plot=plot, **context)

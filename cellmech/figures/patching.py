@@ -1,0 +1,115 @@
+"""Figures of patching sweeps: the stage maps and the head map."""
+
+import numpy as np
+import plotly.graph_objects as go
+import xarray as xr
+
+from cellmech.figures.charts import GREY, View, box_heads, heatmap, in_words, layer_span, literal
+from cellmech.results.heads import movers
+from cellmech.results.result import Ranking, Result
+from cellmech.results.stages import find_stages
+
+_ENDS = ("", "_low", "_high")
+# The last region that lies before the question, when the table comes first.
+_LAST_TABLE_REGION = 11
+
+
+def _labelled_columns(result: Result) -> tuple[xr.Dataset, list[str]]:
+    """The effects side by side, with the last token apart from the rest of its region."""
+    data = result.data
+    names = zip(data["region"].to_numpy(), data["region_name"].to_numpy(), strict=True)
+    labels = [f"{number} · {literal(name)}" for number, name in names]
+    columns = {end: data["effect" + end].to_numpy() for end in _ENDS}
+    if result.settings["protocol"] != "text":
+        has_end = 15 in data["region"]
+        kept, parts = slice(-1 if has_end else None), slice(0 if has_end else 1, None)
+        labels = labels[kept] + ["15 · rest of the end", "15 · last token"][parts]
+        columns = {e: np.c_[v[:, kept], data["end_effect" + e].to_numpy()[:, parts]] for e, v in columns.items()}
+    variables = {"effect" + end: (("layer", "region"), values) for end, values in columns.items()}
+    return xr.Dataset(variables, {"layer": data["layer"], "region": labels}), labels
+
+
+def _stage_map(result: Result) -> dict[str, go.Figure]:
+    data, labels = _labelled_columns(result)
+    change, protocol = result.settings["change"], result.settings["protocol"]
+    how = {"swap": "headers swapped", "question": "question changed", "question-first": "question first"}
+    title = "Effect of patching each token" if protocol == "text" else f"Effect of patching: {change}, {how[protocol]}"
+    limit = max(1.0, float(abs(data["effect"]).max()))
+    figure = heatmap(data, "effect", "region", "layer", title, limit=limit)
+    figure.update_xaxes(type="category", tickangle=-40, title_text="").update_layout(height=figure.layout.height + 70)
+    if protocol == "question" and (before := int((result.data["region"] <= _LAST_TABLE_REGION).sum())):
+        figure.add_vrect(-0.5, before - 0.5, fillcolor="#f3f3f3", opacity=0.85, line_width=0)
+        text = "zero by causality:<br>these tokens come before the change"
+        figure.add_annotation(x=(before - 1) / 2, y=0.5, yref="paper", text=text, showarrow=False, font_color=GREY)
+    if stages := find_stages(result):
+        step = int(np.diff(data["layer"]).min()) if data.sizes["layer"] > 1 else 1
+        for edge in (stages.locating[0] - step / 2, stages.locating[-1] + step / 2):
+            figure.add_hline(edge, line={"color": "#333", "width": 1, "dash": "dot"})
+        for name, layers in zip(("I", "II", "III"), stages, strict=True):
+            if layers:
+                middle = (layers[0] + layers[-1]) / 2
+                figure.add_annotation(x=1, xref="paper", xanchor="left", y=middle, text=name, showarrow=False)
+        figure.update_traces(colorbar_x=1.04)
+    return {"map": figure}
+
+
+def _stage_finding(result: Result) -> str:
+    data, _ = _labelled_columns(result)
+    strong = [
+        f"{name} ({layer_span(range(layers[0], layers[-1] + 1))})"
+        for name, layers in (
+            (name.partition(" · ")[2], data["layer"].to_numpy()[data["effect"].sel(region=name) > 0.25])
+            for name in data["region"].to_numpy()
+        )
+        if len(layers)
+    ]
+    text = f"The effect passes 0.25 at: {'; '.join(strong)}." if strong else "No patch has an effect above 0.25."
+    if stages := find_stages(result):
+        text += f" By this map, Stage II is {layer_span(stages.locating)}."
+    elif result.settings["protocol"] == "swap":
+        text += " This map shows no clear Stage II."
+    moved = len(result.provenance["retargeted"])
+    return text + f" In {moved} tables the question was moved to a cell whose pair lines up." * bool(moved)
+
+
+def _head_maps(result: Result) -> dict[str, go.Figure]:
+    figures = {"effect": heatmap(result.data, "effect", "head", "layer", "Effect of patching each head at the last token")}
+    if "attention" in result.data:
+        title = "Attention from the last token to the target cell"
+        figures["attention"] = heatmap(result.data, "attention", "head", "layer", title, centred=False)
+        for figure in figures.values():
+            box_heads(figure, movers(result))
+    return figures
+
+
+def best_heads(result: Result, what: str, count: int = 3) -> str:
+    assert isinstance(result, Ranking)
+    best = [
+        f"{head} at {in_words(result.data.sel(layer=head.layer, head=head.head), result.ranked_by)}"
+        for head in result.top(min(count, result.data[result.ranked_by].size))
+    ]
+    return f"The heads with the largest {what} are {', '.join(best)}."
+
+
+def _head_finding(result: Result) -> str:
+    text = best_heads(result, "effect")
+    if "attention" not in result.data:
+        return text
+    found = ", ".join(map(str, movers(result)))
+    return text + (f" The mover heads are {found}." if found else " No head qualifies as a mover.")
+
+
+VIEWS = {
+    "regions": View(
+        _stage_map,
+        "Each square copies one region of one run into the other, at one layer's input. At 1 (red) that alone "
+        "switches the answer, and at 0 (white) it does nothing. Grey means that the region was always empty.",
+        _stage_finding,
+    ),
+    "heads": View(
+        _head_maps,
+        "Each square copies one head's output at the last token. Boxes mark mover heads: they shift the answer, "
+        "and in over 70% of examples they attend to the target more than to any other cell or header.",
+        _head_finding,
+    ),
+}

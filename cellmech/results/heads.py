@@ -1,0 +1,53 @@
+"""Sets of heads: the movers, matched random controls, and how far two rankings agree."""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+import numpy as np
+import xarray as xr
+
+from cellmech.results.intervals import resamples, weighted_means
+from cellmech.results.result import Head, Ranking, Result
+
+# CL's rule for how often a mover attends to the target, and the least effect that counts as moving.
+MOVER_ATTENDS = 0.7
+MOVER_EFFECT = 0.01
+
+
+def movers(result: Result) -> list[Head]:
+    """Heads with an effect shown to be positive that attend to the target cell, strongest first."""
+    assert isinstance(result, Ranking)
+    data = result.data
+    moves = (data["effect"] > MOVER_EFFECT) & (data["effect_low"] > 0) & (data["attends"] > MOVER_ATTENDS)
+    return [head for head in result.top(moves.size) if moves.sel(layer=head.layer, head=head.head)]
+
+
+def matched_random(heads: Sequence[tuple[int, int]], n_heads: int, seed: object) -> list[Head]:
+    """As many other heads from each layer. Where a layer has too few others, some chosen ones fill up."""
+    random, drawn = Random(f"heads {seed}"), []
+    for layer, count in sorted(Counter(layer for layer, _ in heads).items()):
+        order = random.sample(range(n_heads), n_heads)
+        order.sort(key=lambda head: (layer, head) in heads)
+        drawn += [Head(layer, head) for head in order[:count]]
+    return drawn
+
+
+def _top_in_draws(ranking: Ranking, k: int) -> np.ndarray:
+    data = ranking.data
+    scores = data[f"{ranking.ranked_by}_by_example"].transpose("example", "layer", "head")
+    draws = weighted_means(resamples(data["table"].to_numpy()), scores, data.get("weight"))
+    return np.argsort(np.argsort(-draws, axis=1, kind="stable"), axis=1) < k
+
+
+def overlap(first: Ranking, second: Ranking, k: int) -> dict[str, xr.DataArray]:
+    """The share of heads that two top-`k` lists have in common, with `overlap_chance` for random lists.
+
+    Resampling adds noise to both rankings, which lowers their agreement, so the interval is widened where
+    needed to include the measured value.
+    """
+    value = len(set(first.top(k)) & set(second.top(k))) / k
+    low, high = np.quantile((_top_in_draws(first, k) & _top_in_draws(second, k)).sum(1) / k, [0.025, 0.975])
+    chance = k / first.data[first.ranked_by].size
+    found = {"": value, "_low": min(low, value), "_high": max(high, value), "_chance": chance}
+    return {f"overlap{end}": xr.DataArray(float(number)) for end, number in found.items()}

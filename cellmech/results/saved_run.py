@@ -1,0 +1,86 @@
+"""A study's folder, as far as it can be read without a model."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cellmech.errors import InconclusiveError, InputError, NotApplicableError
+from cellmech.results.result import Result, load_result
+from cellmech.results.stages import Stages, find_stages
+
+FORMAT_VERSION = 1
+MANIFEST = "study.json"
+STAGE_MAP = "stages-column-swap"
+
+
+class Evidence:
+    """Results by the name of their analysis. Asking for one that is absent raises the reason."""
+
+    def __init__(self, results: Mapping[str, Result] | None = None, stage_two: range | None = None) -> None:
+        self.results, self.stage_two = dict(results or {}), stage_two
+
+    def __getitem__(self, name: str) -> Result:
+        if name not in self.results:
+            self.results[name] = self._fetch(name)
+        return self.results[name]
+
+    def _fetch(self, name: str) -> Result:
+        raise InconclusiveError(f"{name} was not run")
+
+    def get(self, name: str) -> Result | None:
+        try:
+            return self[name]
+        except (InconclusiveError, NotApplicableError):
+            return None
+
+    @property
+    def stages(self) -> Stages:
+        """As the user set them, or else by rule from the swap map of columns."""
+        if self.stage_two is not None:
+            return Stages.around(self.stage_two, self["accuracy"].provenance["model"]["layers"])
+        if (found := find_stages(self[STAGE_MAP])) is None:
+            raise InconclusiveError("the swap map shows no Stage II (set one with --stage-two)")
+        return found
+
+
+class SavedRun(Evidence):
+    """`manifest["analyses"]` gives each analysis's title, status, message, note and seconds."""
+
+    def __init__(self, folder: str | Path, manifest: dict[str, Any] | None = None) -> None:
+        self.folder = Path(folder)
+        self.manifest = manifest or read_manifest(self.folder)
+        bounds = self.manifest["settings"].get("stage_two")
+        super().__init__(stage_two=range(bounds[0], bounds[1] + 1) if bounds else None)
+
+    def path(self, name: str) -> Path:
+        return self.folder / "results" / f"{name}.nc"
+
+    def _fetch(self, name: str) -> Result:
+        entry = self.manifest["analyses"].get(name, {"status": "waiting"})
+        if entry["status"] == "done":
+            return load_result(self.path(name))
+        if entry["status"] == "not applicable":
+            raise NotApplicableError(entry["message"])
+        raise InconclusiveError(f"{name} was not run" + (f": {entry['message']}" if entry.get("message") else ""))
+
+    def finished(self) -> Iterator[tuple[str, Result]]:
+        return ((name, self[name]) for name, entry in self.manifest["analyses"].items() if entry["status"] == "done")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        version, _, _ = manifest["format_version"], manifest["settings"], manifest["analyses"]
+    except OSError as error:
+        raise InputError(f"{folder} holds no study ({error.strerror}); give the --out of cellmech study.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / MANIFEST} is not a study's manifest; choose another folder.") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder} has format version {version}, from a newer cellmech; upgrade to read it.")
+    return manifest
+
+
+def load_run(folder: str | Path) -> SavedRun:
+    """The folder of a study. `run[name]` is one of its results, and `run.stages` the model's stages."""
+    return SavedRun(folder)

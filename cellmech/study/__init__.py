@@ -1,0 +1,1 @@
+"""Studies: presets, the analyses in order, and the folder that they fill."""

@@ -1,0 +1,26 @@
+"""The lookups that a study is about: generated, or drawn from the user's files."""
+
+from collections.abc import Sequence
+
+from cellmech.study.settings import Settings
+from cellmech.tables.readers import read_table
+from cellmech.tasks.drawing import draw_lookups
+from cellmech.tasks.lookup import Lookup, generate
+
+
+def study_examples(settings: Settings) -> tuple[Sequence[Lookup], list[str]]:
+    """The examples, and what the report should say about them."""
+    shape = settings.tables, settings.rows, settings.columns, settings.seed
+    if not settings.files:
+        return generate(*shape, format=settings.format, chat=settings.chat), []
+    tables = [read_table(path, **dict(settings.reading)) for path in settings.files]
+    lookups = draw_lookups(tables, *shape, format=settings.format, chat=settings.chat)
+    cells = sum(len(table.rows) * len(table.value_columns) for table in tables)
+    usable = sum(len(table.unambiguous_cells()) for table in tables)
+    notice = (
+        f"These lookups are random excerpts of your {len(tables)} file(s), so the intervals speak of those "
+        f"files alone. Of their {cells} cells, {cells - usable} are empty, span lines, repeat in their row or "
+        f"column, or have a repeated header; such a cell is asked for only in an excerpt where it is unique. "
+        f"{len(lookups.excluded)} of {settings.tables} draws were excluded."
+    )
+    return lookups, [notice]

@@ -1,0 +1,47 @@
+"""Opening a study's folder for writing, without ever mixing two studies."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from cellmech.errors import InputError
+from cellmech.files import check_writable, write_text
+from cellmech.results.saved_run import FORMAT_VERSION, MANIFEST, read_manifest
+from cellmech.study.settings import Settings
+
+REPORT = "report.html"
+
+
+def _refuse_differences(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    for name, value in json.loads(json.dumps(wanted)).items():
+        if stored.get(name) != value:
+            difference = f"its {name} is {stored.get(name)}, not {value}"
+            raise InputError(f"{folder} holds a different study ({difference}); choose another --out.")
+
+
+def check_folder(folder: Path, settings: Settings, model_name: str) -> dict[str, Any] | None:
+    """All that can be checked before a model is loaded. Gives the manifest already there, if any."""
+    check_writable(folder / MANIFEST)
+    if not (folder / MANIFEST).exists():
+        if taken := [name for name in (REPORT, "results") if (folder / name).exists()]:
+            raise InputError(f"{folder} already holds {taken[0]}, but no study; choose another --out.")
+        return None
+    manifest = read_manifest(folder)
+    stored = {"model": manifest["model"]["name"]} | manifest["settings"]
+    _refuse_differences(folder, stored, {"model": model_name} | settings.identity())
+    return manifest
+
+
+def open_manifest(folder: Path, settings: Settings, model: Mapping[str, Any]) -> dict[str, Any]:
+    """The manifest to go on with: the new settings, and the analyses that the folder already has."""
+    earlier = check_folder(folder, settings, model["name"])
+    if earlier:
+        _refuse_differences(folder, earlier["model"], {key: model[key] for key in ("dtype", "backend", "checksum")})
+    analyses = earlier["analyses"] if earlier else {}
+    return {"format_version": FORMAT_VERSION, "model": model, "settings": asdict(settings), "analyses": analyses}
+
+
+def write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:
+    write_text(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")

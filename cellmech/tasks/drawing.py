@@ -1,0 +1,59 @@
+"""Lookups drawn from real tables, whose cells repeat, are empty and run long."""
+
+from collections.abc import Sequence
+from random import Random
+
+from cellmech.errors import InputError
+from cellmech.tables.generator import Size, size_range
+from cellmech.tables.table import Table
+from cellmech.tasks.counterfactuals import nothing_left
+from cellmech.tasks.lookup import TEMPLATES, Lookup
+
+
+class Lookups(list[Lookup]):
+    """Lookups, with the reason for each draw that gave none. Results count these among their exclusions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.excluded: dict[str, str] = {}
+
+
+def _excerpt(table: Table, height: int, width: int, random: Random) -> Table:
+    """Some rows and columns in their own order, with the key column first."""
+    rows = sorted(random.sample(range(len(table.rows)), min(height, len(table.rows))))
+    others = table.value_columns
+    columns = [table.key, *sorted(random.sample(others, min(width - 1, len(others))))]
+    return Table([table.header[c] for c in columns], [[table.rows[r][c] for c in columns] for r in rows])
+
+
+def draw_lookups(
+    tables: Sequence[Table],
+    n: int = 100,
+    rows: Size = (4, 20),
+    columns: Size = (4, 20),
+    seed: int = 0,
+    *,
+    format: str = "markdown",
+    chat: bool = False,
+) -> Lookups:
+    """Up to `n` lookups, each on a random excerpt of one of the tables, taken in turn.
+
+    The target is a cell that the question names without ambiguity and that an answer identifies.
+    """
+    if not tables:
+        raise InputError("No table was given to draw lookups from.")
+    lookups, asked = Lookups(), set()
+    for index in range(n):
+        name, random = f"{seed}-{index}", Random(f"excerpt {seed} {index}")
+        height, width = random.randint(*size_range("rows", rows)), random.randint(*size_range("columns", columns))
+        table = _excerpt(tables[index % len(tables)], height, width, random)
+        usable = table.unambiguous_cells()
+        if fresh := [cell for cell in usable if (table.id, cell) not in asked]:
+            row, column = random.choice(fresh)
+            asked.add((table.id, (row, column)))
+            lookups.append(Lookup(name, table, (row,), (column,), random.randrange(len(TEMPLATES)), format, chat=chat))
+        else:
+            lookups.excluded[name] = "every cell was asked already" if usable else "no cell is unique and non-empty"
+    if not lookups:
+        raise nothing_left("lookup", lookups.excluded)
+    return lookups

@@ -1,0 +1,105 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+TRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `architecture` runs on each one that the installed TransformerLens can load."""
+    given = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "architecture" in metafunc.fixturenames and not any("architecture" in names for names in given):
+        import tiny
+
+        metafunc.parametrize("architecture", tiny.LOADABLE)
+
+
+@pytest.fixture(scope="session")
+def folder_of(tmp_path_factory):
+    """The folder of a tiny model, by architecture."""
+    import tiny
+
+    @cache
+    def folder(architecture, seed=0, style="byte-level", **overrides):
+        return tiny.save(tiny.build(architecture, seed, **overrides), tmp_path_factory.mktemp("model"), style)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model_of(folder_of):
+    """A tiny model as cellmech loads it. Tests share these, so leave them as they were."""
+    import tiny
+
+    import cellmech as cm
+
+    @cache
+    def model(architecture, **options):
+        if tiny.HOOKED and architecture in tiny.BRIDGE_ONLY:
+            pytest.skip(f"HookedTransformer cannot load {architecture}")
+        return cm.load_model(folder_of(architecture, **options))
+
+    return model
+
+
+@pytest.fixture(scope="session")
+def reference_of(folder_of):
+    """The same weights in plain transformers, on the CPU: the independent answer."""
+    from transformers import AutoModelForCausalLM
+
+    @cache
+    def reference(architecture, **options):
+        folder = folder_of(architecture, **options)
+        model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+        return model.eval().requires_grad_(False)
+
+    return reference
+
+
+@pytest.fixture(scope="session")
+def llama(model_of):
+    return model_of("llama")
+
+
+@pytest.fixture(scope="session")
+def trained():
+    import cellmech as cm
+
+    try:
+        return cm.load_model(TRAINED)
+    except cm.CellmechError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"the trained model is not to be had: {error}")
+
+
+@pytest.fixture(scope="session")
+def open_page():
+    """Opens a file in headless Chromium, and gives the page with its console errors and its requests."""
+    import shutil
+
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=quiet)
+
+        def opened(path):
+            page, errors, requests = browser.new_page(offline=True), [], []
+            url = Path(path).resolve().as_uri()
+            page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
+            page.on("pageerror", lambda error: errors.append(str(error)))
+            page.on("request", lambda request: requests.append(request.url) if request.url != url else None)
+            page.goto(url, timeout=120_000)
+            return page, errors, requests
+
+        yield opened
+        browser.close()
