@@ -44,7 +44,9 @@ def ask(encoder: Encoder, example: Lookup) -> Asked:
     return Asked(example, encoder.encode(example.prompt, room=limit), limit)
 
 
-def answer_all(runner: Runner, batch: Sequence[Asked], runs: Sequence[Sequence[Run]]) -> list[list[Generation]]:
+def answer_all(
+    runner: Runner, batch: Sequence[Asked], runs: Sequence[Sequence[Run]]
+) -> list[list[Generation]]:
     """The generation from each of each example's runs, all decoded together."""
     limits = [asked.limit for asked, own in zip(batch, runs, strict=True) for _ in own]
     generations = iter(generate(runner, [run for own in runs for run in own], limits))
@@ -60,7 +62,11 @@ def scored(example: Lookup, generations: Sequence[Generation]) -> dict[str, list
 def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
     """`accuracy`, and the `share` of each class."""
     classes = xr.DataArray(list(CLASSES), coords={"answer_class": list(CLASSES)})
-    return estimate("accuracy", outcome == "exact") | estimate("share", outcome == classes) | {"outcome": outcome}
+    return (
+        estimate("accuracy", outcome == "exact")
+        | estimate("share", outcome == classes)
+        | {"outcome": outcome}
+    )
 
 
 def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Sequence[Lookup]]) -> Result:
@@ -71,7 +77,9 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     """
     analysis = Analysis(model, "accuracy")
     groups = examples if isinstance(examples, Mapping) else {"all": examples}
-    named = {f"{name}/{e.id}" if len(groups) > 1 else e.id: name for name, group in groups.items() for e in group}
+    named = {
+        f"{name}/{e.id}" if len(groups) > 1 else e.id: name for name, group in groups.items() for e in group
+    }
     flat = [example for group in groups.values() for example in group]
     if len(named) < len(flat):
         raise InputError("Two examples have the same id, so one would be counted twice. Drop the repeat.")
@@ -81,7 +89,8 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
         clean = analysis.runner.read([asked.tokens for asked in batch])
         answers = answer_all(analysis.runner, batch, [[Run(trace.tokens, base=trace)] for trace in clean])
         return [
-            {key: values[0] for key, values in scored(asked.example, own).items()} | {"shape": asked.example.table.shape}
+            {key: values[0] for key, values in scored(asked.example, own).items()}
+            | {"shape": asked.example.table.shape}
             for asked, own in zip(batch, answers, strict=True)
         ]
 
@@ -93,7 +102,9 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     in_group = group == xr.DataArray(list(groups), coords={"group": list(groups)})
     correct = (outcome == "exact").where(in_group)
     if isinstance(examples, Mapping):
-        variables |= estimate("accuracy", correct) | estimate("share", variables["share_by_example"].where(in_group))
+        variables |= estimate("accuracy", correct) | estimate(
+            "share", variables["share_by_example"].where(in_group)
+        )
     else:
         correct = correct.isel(group=0, drop=True)
     for axis, size in (("rows", rows), ("columns", columns)):

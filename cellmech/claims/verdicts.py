@@ -95,7 +95,11 @@ class Claim:
             if gated and (reason := self.gate(evidence)):
                 raise InconclusiveError(reason)
             outcome = combine(checks)
-            if outcome == "holds" and self.presupposes and self.presupposes.judge(evidence, gated).outcome != "holds":
+            if (
+                outcome == "holds"
+                and self.presupposes
+                and self.presupposes.judge(evidence, gated).outcome != "holds"
+            ):
                 raise InconclusiveError(f"it presupposes {self.presupposes.name}, which was not shown")
         except NotApplicableError as error:
             return Verdict(self, "not applicable", checks, str(error))
@@ -105,13 +109,18 @@ class Claim:
 
 
 def claim(
-    source: str, reported: str, presupposes: Claim | None = None, gate: Callable[[Evidence], str] = lookup_gate
+    source: str,
+    reported: str,
+    presupposes: Claim | None = None,
+    gate: Callable[[Evidence], str] = lookup_gate,
 ) -> Callable[[Callable[[Evidence], Sequence[Check]]], Claim]:
     """Makes a claim of a function: its name is the claim's name, and its docstring the statement."""
 
     def define(checks: Callable[[Evidence], Sequence[Check]]) -> Claim:
         statement = " ".join((checks.__doc__ or "").split())
-        return Claim(checks.__name__.replace("_", "-"), source, statement, reported, checks, presupposes, gate)
+        return Claim(
+            checks.__name__.replace("_", "-"), source, statement, reported, checks, presupposes, gate
+        )
 
     return define
 
@@ -124,7 +133,9 @@ class Verdict:
     reason: str = ""
 
     def __str__(self) -> str:
-        return f"{self.claim.name} {self.outcome}: " + "; ".join(filter(None, [self.reason, *map(str, self.checks)]))
+        return f"{self.claim.name} {self.outcome}: " + "; ".join(
+            filter(None, [self.reason, *map(str, self.checks)])
+        )
 
     def to_json(self) -> dict[str, Any]:
         def finite(number: float) -> float | None:

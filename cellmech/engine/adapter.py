@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float, Int
@@ -16,6 +16,17 @@ Model = Any
 
 Mixer = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """(layer, queries, keys, values) to the heads' outputs, each as [token, head, width], after RoPE."""
+
+
+Visitor = Callable[[str, int, Tensor], Tensor]
+"""(site, layer, activation as [token, ...]) to the activation to go on with."""
+
+
+class Experts(NamedTuple):
+    layers: list[int]
+    routed: int
+    per_token: int
+    shared: int
 
 
 class NotPackable(Exception):
@@ -107,6 +118,14 @@ class Adapter(ABC):
     @property
     @abstractmethod
     def stop_tokens(self) -> set[int]: ...
+
+    @property
+    @abstractmethod
+    def experts(self) -> Experts | None: ...
+
+    @abstractmethod
+    def routing(self, visit: Visitor) -> AbstractContextManager[object]:
+        """Within the block, `visit` may edit each `"router"`'s logits, and is shown the chosen `"experts"`."""
 
 
 HOOKS = {

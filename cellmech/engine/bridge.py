@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,9 +15,11 @@ from cellmech.engine.adapter import (
     HOOKS,
     UNROTATED_HOOKS,
     Adapter,
+    Experts,
     Mixer,
     Model,
     NotPackable,
+    Visitor,
     forwards_replaced,
     inverse_rotation,
 )
@@ -47,6 +49,20 @@ AttentionInterface.register("cellmech", _attend)
 
 def _fused(attention: Any, normed: Tensor) -> Tensor:
     return torch.cat([part(normed).flatten(2) for part in (attention.q, attention.k, attention.v)], dim=-1)
+
+
+def _reroute(
+    visit: Visitor, layer: int, gate: Any, inputs: Any, output: tuple[Tensor, ...]
+) -> tuple[Tensor, ...]:
+    logits, weights, chosen = output
+    edited = visit("router", layer, logits.clone())
+    if not torch.equal(edited, logits):
+        # With the identity for its weight, the router applies the model's own rule to logits of our choice.
+        router = gate.original_component
+        identity = torch.eye(*router.weight.shape).to(edited)
+        _, new_weights, chosen = torch.func.functional_call(router, {"weight": identity}, edited @ identity)
+        weights = new_weights.to(weights.dtype)
+    return edited, weights, visit("experts", layer, chosen)
 
 
 class BridgeAdapter(Adapter):
@@ -146,7 +162,9 @@ class BridgeAdapter(Adapter):
             turned = architecture.apply_rotary_emb(turning, turning, torch.reciprocal(rope) if undo else rope)
         else:
             turning = heads[..., : rope[0].shape[-1]]
-            turned = architecture.apply_rotary_pos_emb(turning, turning, *(inverse_rotation(*rope) if undo else rope))
+            turned = architecture.apply_rotary_pos_emb(
+                turning, turning, *(inverse_rotation(*rope) if undo else rope)
+            )
         turning.copy_(turned[0])
         return heads[0].transpose(0, 1)
 
@@ -154,3 +172,24 @@ class BridgeAdapter(Adapter):
     def stop_tokens(self) -> set[int]:
         stops = self.model.original_model.generation_config.eos_token_id
         return {*(stops if isinstance(stops, list) else [stops]), self.model.tokenizer.eos_token_id} - {None}
+
+    @cached_property
+    def experts(self) -> Experts | None:
+        mlps = [getattr(block, "mlp", None) for block in self.model.blocks]
+        gates = {
+            layer: mlp.gate
+            for layer, mlp in enumerate(mlps)
+            if mlp and hasattr(mlp, "experts") and hasattr(mlp, "gate")
+        }
+        routers = [gate.original_component for gate in gates.values()]
+        if not routers or not hasattr(routers[0], "top_k"):
+            return None
+        shared = getattr(self.config, "n_shared_experts", None) or 0
+        return Experts(list(gates), len(routers[0].weight), routers[0].top_k, shared)
+
+    def routing(self, visit: Visitor) -> ExitStack:
+        handles = ExitStack()
+        for layer in self.experts.layers if self.experts else ():
+            gate = self.model.blocks[layer].mlp.gate
+            handles.enter_context(gate.register_forward_hook(partial(_reroute, visit, layer)))
+        return handles

@@ -14,7 +14,8 @@ class Edit:
     """`apply(activation, start)` returns an edited copy of the tokens from position `start` on.
 
     The `"residual"` (entering the block) is [..., token, d_model], `"z"` is [..., token, head, width], and
-    `"scores"` and `"pattern"` are [..., head, token, key]. Nothing before position `first` changes.
+    `"scores"` and `"pattern"` are [..., head, token, key]. The `"router"`'s logits are [token, expert], and
+    must stay finite. Nothing before position `first` changes.
     """
 
     site: str
@@ -44,7 +45,10 @@ def edit_residual(
 
 
 def replace_heads(
-    layer: int, heads: Sequence[int], positions: Sequence[int], values: Float[Tensor, "... position head width"]
+    layer: int,
+    heads: Sequence[int],
+    positions: Sequence[int],
+    values: Float[Tensor, "... position head width"],
 ) -> Edit:
     """Write some heads' outputs at some positions. `values` covers all of the layer's heads."""
 

@@ -1,7 +1,7 @@
 """The adapter for `HookedTransformer`, TransformerLens 3's own implementation."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,10 @@ from cellmech.engine.adapter import (
     HOOKS,
     UNROTATED_HOOKS,
     Adapter,
+    Experts,
     Mixer,
     NotPackable,
+    Visitor,
     forwards_replaced,
     inverse_rotation,
 )
@@ -101,4 +103,26 @@ class HookedAdapter(Adapter):
 
     @property
     def stop_tokens(self) -> set[int]:
-        return {*getattr(self.model, "generation_stop_tokens", ()), self.model.tokenizer.eos_token_id} - {None}
+        return {*getattr(self.model, "generation_stop_tokens", ()), self.model.tokenizer.eos_token_id} - {
+            None
+        }
+
+    @property
+    def experts(self) -> Experts | None:
+        cfg = self.model.cfg
+        return (
+            Experts(list(range(self.n_layers)), cfg.num_experts, cfg.experts_per_token, 0)
+            if cfg.num_experts
+            else None
+        )
+
+    def routing(self, visit: Visitor) -> ExitStack:
+        def hook(site: str, layer: int, module: Any, inputs: Any, output: Tensor) -> Tensor:
+            return visit(site, layer, output)
+
+        handles = ExitStack()
+        for layer in self.experts.layers if self.experts else ():
+            mlp = self.model.blocks[layer].mlp
+            for site, module in (("router", mlp.W_gate), ("experts", mlp.hook_expert_indices)):
+                handles.enter_context(module.register_forward_hook(partial(hook, site, layer)))
+        return handles

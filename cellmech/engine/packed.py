@@ -61,7 +61,9 @@ class Branch:
             return
         for (site, layer), buffer in self.base.buffers.items():
             if site in self.trace.keep:
-                self.trace.write(site, layer, 0, buffer[: len(self.trace) if layer < self.layer else self.start])
+                self.trace.write(
+                    site, layer, 0, buffer[: len(self.trace) if layer < self.layer else self.start]
+                )
 
 
 def _attend(
@@ -168,7 +170,7 @@ class PackedPass:
         for branch in self.recording:
             branch.inherit()
         residual = None
-        with adapter.blocks(positions, self._mix) as run_block:
+        with adapter.blocks(positions, self._mix) as run_block, adapter.routing(self._visit):
             for layer in range(self.branches[0].layer, adapter.n_layers):
                 if joining := self._entering(layer, positions):
                     here = [] if residual is None else [residual.to(joining[0].device)]
@@ -207,7 +209,9 @@ class PackedPass:
         for branch in self.alone:
             if branch.layer <= layer:
                 seen = self._seen(branch, "key", layer, key), self._seen(branch, "value", layer, value)
-                edits = [e for e in branch.trace.edits if e.layer == layer and e.site in ("scores", "pattern")]
+                edits = [
+                    e for e in branch.trace.edits if e.layer == layer and e.site in ("scores", "pattern")
+                ]
                 if edits:
                     z[branch.row] = _attend_edited(query[branch.row], *seen, scale, edits)
                 else:

@@ -52,14 +52,27 @@ def run_plainly(trace: Trace) -> None:
         kept = adapter.by_position(site, activation)[0]
         trace.buffers[site, layer] = (kept.transpose(0, 1) if site == "pattern" else kept).clone()
 
+    def route(site: str, layer: int, activation: Tensor) -> Tensor:
+        for edit in trace.edits:
+            activation = edit.apply(activation, 0) if (edit.site, edit.layer) == (site, layer) else activation
+        if site in trace.keep:
+            trace.buffers[site, layer] = activation
+        return activation
+
     # A user's hook may have changed the pattern, so here it cannot be rebuilt from queries and keys.
     sites = trace.keep | {"pattern"} if "query" in trace.keep else trace.keep
     last = adapter.n_layers
-    hooks = [as_hook(adapter, edit) for edit in trace.edits]
-    hooks += [(adapter.hook_name(s, layer), partial(record, s, layer)) for s in sites for layer in range(last)]
+    hooks = [as_hook(adapter, edit) for edit in trace.edits if edit.site != "router"]
+    hooks += [
+        (adapter.hook_name(s, layer), partial(record, s, layer))
+        for s in sites - {"experts"}
+        for layer in range(last)
+    ]
     hooks += [(f"blocks.{last - 1}.hook_resid_post", partial(record, "residual", last))]
-    with attached(adapter.model, hooks):
-        trace.logits = adapter.model(torch.tensor([trace.tokens], device=adapter.device))[0, -1].float().clone()
+    with attached(adapter.model, hooks), adapter.routing(route):
+        trace.logits = (
+            adapter.model(torch.tensor([trace.tokens], device=adapter.device))[0, -1].float().clone()
+        )
     trace.final = trace["residual", last][-1].clone()
     if "residual" not in trace.keep:
         del trace.buffers["residual", last]

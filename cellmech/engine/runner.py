@@ -66,7 +66,11 @@ class Runner:
         if not self.packed:
             return
         known = _checked.setdefault(self.adapter.model, {})
-        setting = (self.adapter.dtype, self.adapter.device, getattr(self.adapter.model, "compatibility_mode", 0))
+        setting = (
+            self.adapter.dtype,
+            self.adapter.device,
+            getattr(self.adapter.model, "compatibility_mode", 0),
+        )
         length, problem = known.get(setting, (0, ""))
         if not problem and len(tokens) > 2 * length:
             problem = self._compare(tokens)
@@ -139,7 +143,9 @@ class Runner:
                 self._fall_back(str(reason))
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
-                    raise ModelError("One prompt does not fit in the GPU's memory; use smaller tables.") from None
+                    raise ModelError(
+                        "One prompt does not fit in the GPU's memory; use smaller tables."
+                    ) from None
                 self.row_tokens = sum(map(len, batch)) // 2
             else:
                 waiting = waiting[len(batch) :]
@@ -186,5 +192,3 @@ class Runner:
         for trace, token in zip(traces, tokens, strict=True):
             trace.tokens, trace.room = (*trace.tokens, token), trace.room - 1
         self._execute([Branch(trace, trace, len(trace) - 1, 0) for trace in traces])
-
-

@@ -12,7 +12,7 @@ from cellmech.engine.adapter import Adapter
 from cellmech.engine.edits import Edit
 
 CACHE = frozenset({"key", "value"})
-EVERYTHING = CACHE | {"residual", "query", "z"}
+EVERYTHING = CACHE | {"residual", "query", "z", "experts"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Run:
 @dataclass(eq=False)
 class Trace:
     """The activations of one run. `trace[site, layer]` is [position, ...], with queries and keys after
-    RoPE. The residual's layer is the block that it enters, and `n_layers` is the last block's output.
+    RoPE and with the chosen `"experts"` of each layer that has some. The residual's layer is the block that it enters, and `n_layers` is the last block's output.
     """
 
     adapter: Adapter

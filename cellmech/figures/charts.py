@@ -35,7 +35,9 @@ def literal(text: object) -> str:
     return escaped.replace("$", "&#36;").replace("%{", "&#37;{").replace("\n", "\\n")
 
 
-def canvas(title: str, x: str = "", y: str = "", height: int = 400, figure: go.Figure | None = None) -> go.Figure:
+def canvas(
+    title: str, x: str = "", y: str = "", height: int = 400, figure: go.Figure | None = None
+) -> go.Figure:
     """A styled empty figure, or the same style on a grid of subplots."""
     figure = go.Figure() if figure is None else figure
     figure.update_layout(
@@ -60,7 +62,13 @@ def _parts(data: xr.Dataset, measure: str) -> list[xr.DataArray]:
 
 
 def add_line(
-    figure: go.Figure, data: xr.Dataset, measure: str, name: str, colour: str, dash: str = "solid", **cell: Any
+    figure: go.Figure,
+    data: xr.Dataset,
+    measure: str,
+    name: str,
+    colour: str,
+    dash: str = "solid",
+    **cell: Any,
 ) -> None:
     """A measure along its one dimension, in its interval's band. `cell` is a subplot's row and column."""
     value, low, high = (part.to_numpy() for part in _parts(data, measure))
@@ -111,7 +119,13 @@ def bars(series: Mapping[str, xr.Dataset], measure: str, title: str, y: str) -> 
 
 
 def heatmap(
-    data: xr.Dataset, measure: str, x: str, y: str, title: str, centred: bool = True, limit: float | None = None
+    data: xr.Dataset,
+    measure: str,
+    x: str,
+    y: str,
+    title: str,
+    centred: bool = True,
+    limit: float | None = None,
 ) -> go.Figure:
     """Hovering shows each cell's interval. Cells that are missing show the grey background."""
     value, low, high = (part.transpose(y, x).to_numpy() for part in _parts(data, measure))
@@ -143,7 +157,14 @@ def box_heads(figure: go.Figure, heads: Iterable[tuple[int, int]]) -> go.Figure:
     """Outline heads on a layer x head map."""
     line = {"color": "#111", "width": 1.5}
     boxes = [
-        {"type": "rect", "x0": head - 0.5, "x1": head + 0.5, "y0": layer - 0.5, "y1": layer + 0.5, "line": line}
+        {
+            "type": "rect",
+            "x0": head - 0.5,
+            "x1": head + 0.5,
+            "y0": layer - 0.5,
+            "y1": layer + 0.5,
+            "line": line,
+        }
         for layer, head in heads
     ]
     return figure.update_layout(shapes=[*figure.layout.shapes, *boxes])
@@ -156,4 +177,10 @@ def in_words(data: xr.Dataset, measure: str, style: str = ".2f") -> str:
 
 
 def layer_span(layers: range) -> str:
-    return "no layer" if not layers else f"layer {layers[0]}" if len(layers) == 1 else f"layers {layers[0]}–{layers[-1]}"
+    return (
+        "no layer"
+        if not layers
+        else f"layer {layers[0]}"
+        if len(layers) == 1
+        else f"layers {layers[0]}–{layers[-1]}"
+    )

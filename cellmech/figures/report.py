@@ -20,7 +20,13 @@ from cellmech.results.saved_run import SavedRun
 OVERLAYS: list[tuple[str, str, str, str, dict[str, Any]]] = [
     ("stages-column-swap", "effect", "Swap map: the target cell", "effect", {"region": 10}),
     ("stages-column-swap", "end_effect", "Swap map: the last token", "effect", {"part": "last token"}),
-    ("probes-markdown", "r2", "Column probes on delimiters", "R²", {"token": "delimiter", "axis": "column", "target": "index"}),
+    (
+        "probes-markdown",
+        "r2",
+        "Column probes on delimiters",
+        "R²",
+        {"token": "delimiter", "axis": "column", "target": "index"},
+    ),
 ]
 
 
@@ -37,7 +43,14 @@ class Section:
 def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
     shown = view(result)
     footnote = f"{entry['note']} {result.counts()}. Saved as results/{name}.nc.".strip()
-    return Section(name, entry["title"], shown.finding(result), shown.reading, [*shown.figures(result).values()], footnote)
+    return Section(
+        name,
+        entry["title"],
+        shown.finding(result),
+        shown.reading,
+        [*shown.figures(result).values()],
+        footnote,
+    )
 
 
 def _about(run: SavedRun) -> str:
@@ -60,7 +73,11 @@ def _warnings(run: SavedRun) -> list[str]:
     except InconclusiveError as reason:
         warnings.append(f"Whether this model can do the task is unknown: {reason}.")
     analyses = run.manifest["analyses"].values()
-    warnings += [f"{e['title']}: {e['status']}. {e['message']}" for e in analyses if e["status"] in ("failed", "skipped")]
+    warnings += [
+        f"{e['title']}: {e['status']}. {e['message']}"
+        for e in analyses
+        if e["status"] in ("failed", "skipped")
+    ]
     if waiting := [entry["title"] for entry in analyses if entry["status"] == "waiting"]:
         warnings.append(f"{len(waiting)} analyses have not finished yet. The next is “{waiting[0]}”.")
     return warnings + run.manifest.get("notices", [])
@@ -70,18 +87,24 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
     verdicts = [judge_all(run) for run in runs.values()]
     several = len(runs) > 1
     tallies = [
-        f"{name}: " * several + ", ".join(f"{n} {outcome}" for outcome, n in Counter(v.outcome for v in own).most_common())
+        f"{name}: " * several
+        + ", ".join(f"{n} {outcome}" for outcome, n in Counter(v.outcome for v in own).most_common())
         for name, own in zip(runs, verdicts, strict=True)
     ]
     # A claim whose analyses were never run has nothing to show but its count.
-    rows = [row for row in zip(*verdicts, strict=True) if any(v.checks or "was not run" not in v.reason for v in row)]
+    rows = [
+        row
+        for row in zip(*verdicts, strict=True)
+        if any(v.checks or "was not run" not in v.reason for v in row)
+    ]
     unrun = len(verdicts[0]) - len(rows)
     return render_page(
         "report.html",
         names=list(runs),
         about=[_about(run) for run in runs.values()],
         warnings=[f"{name}: " * several + text for name, run in runs.items() for text in _warnings(run)],
-        tally=f"Of {len(verdicts[0])} claims: {'; '.join(tallies)}." + f" {unrun} of them rest on analyses that were not run, and are not listed." * bool(unrun),
+        tally=f"Of {len(verdicts[0])} claims: {'; '.join(tallies)}."
+        + f" {unrun} of them rest on analyses that were not run, and are not listed." * bool(unrun),
         verdicts=rows,
         sections=sections,
     )
@@ -97,10 +120,18 @@ def study_report(run: SavedRun, drawn: dict[str, Section] | None = None) -> str:
     for name, result in run.finished():
         if name not in drawn:
             drawn[name] = result_section(name, run.manifest["analyses"][name], result)
-    reading = "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
+    reading = (
+        "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
+    )
     circuit = overview.circuit_map(run)
     finding = overview.stages_in_words(overview.stages_of(run))
-    glance = Section("glance", "The circuit at a glance", finding, reading * bool(circuit.data), [circuit] * bool(circuit.data))
+    glance = Section(
+        "glance",
+        "The circuit at a glance",
+        finding,
+        reading * bool(circuit.data),
+        [circuit] * bool(circuit.data),
+    )
     return _page({_name(run): run}, [glance, *(drawn[name] for name, _ in run.finished())])
 
 
@@ -109,9 +140,19 @@ def comparison_report(runs: Sequence[SavedRun]) -> str:
     if len(set(names)) < len(names):
         names = [f"{name} ({run.folder})" for name, run in zip(names, runs, strict=True)]
     named = dict(zip(names, runs, strict=True))
-    reading = "Depth is a layer's number divided by the model's count of layers, so models of any size line up."
+    reading = (
+        "Depth is a layer's number divided by the model's count of layers, so models of any size line up."
+    )
     overlays = [overview.overlay(named, *plot, **cell) for *plot, cell in OVERLAYS]  # type: ignore[arg-type]
-    sections = [Section("depth", "By relative depth", "", reading, [overview.stages_by_depth(named), *filter(None, overlays)])]
+    sections = [
+        Section(
+            "depth",
+            "By relative depth",
+            "",
+            reading,
+            [overview.stages_by_depth(named), *filter(None, overlays)],
+        )
+    ]
     for index, (name, run) in enumerate(named.items()):
         finding = overview.stages_in_words(overview.stages_of(run))
         sections.append(Section(f"glance-{index}", name, finding, figures=[overview.circuit_map(run)]))

@@ -3,4 +3,10 @@
 from cellmech.analyses.answers import measure_accuracy
 from cellmech.study.steps import Step
 
-STEPS = [Step("accuracy", "Can the model find a cell?", lambda context: measure_accuracy(context.model, context.examples))]
+STEPS = [
+    Step(
+        "accuracy",
+        "Can the model find a cell?",
+        lambda context: measure_accuracy(context.model, context.examples),
+    )
+]

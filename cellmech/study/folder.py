@@ -38,9 +38,16 @@ def open_manifest(folder: Path, settings: Settings, model: Mapping[str, Any]) ->
     """The manifest to go on with: the new settings, and the analyses that the folder already has."""
     earlier = check_folder(folder, settings, model["name"])
     if earlier:
-        _refuse_differences(folder, earlier["model"], {key: model[key] for key in ("dtype", "backend", "checksum")})
+        _refuse_differences(
+            folder, earlier["model"], {key: model[key] for key in ("dtype", "backend", "checksum")}
+        )
     analyses = earlier["analyses"] if earlier else {}
-    return {"format_version": FORMAT_VERSION, "model": model, "settings": asdict(settings), "analyses": analyses}
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": model,
+        "settings": asdict(settings),
+        "analyses": analyses,
+    }
 
 
 def write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:

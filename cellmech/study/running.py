@@ -69,13 +69,21 @@ class Study(SavedRun):
         try:
             lock = FileLock(self.folder / ".lock", is_singleton=True).acquire(timeout=0)
         except Timeout:
-            raise InputError(f"Another study is running in {self.folder}; wait, or choose another --out.") from None
+            raise InputError(
+                f"Another study is running in {self.folder}; wait, or choose another --out."
+            ) from None
         with lock:
             yield
 
     def _record(self, step: Step, status: str, message: str = "", seconds: float = 0) -> None:
         note = step.note(self.context.settings)
-        entry = {"title": step.title, "status": status, "message": message, "note": note, "seconds": round(seconds, 1)}
+        entry = {
+            "title": step.title,
+            "status": status,
+            "message": message,
+            "note": note,
+            "seconds": round(seconds, 1),
+        }
         analyses = self.manifest["analyses"] | {step.name: entry}
         self.manifest["analyses"] = {name: analyses[name] for name in STEPS if name in analyses}
 

@@ -46,7 +46,10 @@ class Settings:
     def identity(self) -> dict[str, Any]:
         """What makes it this study. The rest says how much of it to do, and may grow."""
         everything = asdict(self)
-        return {name: everything[name] for name in ("preset", "rows", "columns", "seed", "format", "chat", "files", "reading")}
+        return {
+            name: everything[name]
+            for name in ("preset", "rows", "columns", "seed", "format", "chat", "files", "reading")
+        }
 
 
 PRESETS = {

@@ -45,15 +45,22 @@ def draw_lookups(
     lookups, asked = Lookups(), set()
     for index in range(n):
         name, random = f"{seed}-{index}", Random(f"excerpt {seed} {index}")
-        height, width = random.randint(*size_range("rows", rows)), random.randint(*size_range("columns", columns))
+        height, width = (
+            random.randint(*size_range("rows", rows)),
+            random.randint(*size_range("columns", columns)),
+        )
         table = _excerpt(tables[index % len(tables)], height, width, random)
         usable = table.unambiguous_cells()
         if fresh := [cell for cell in usable if (table.id, cell) not in asked]:
             row, column = random.choice(fresh)
             asked.add((table.id, (row, column)))
-            lookups.append(Lookup(name, table, (row,), (column,), random.randrange(len(TEMPLATES)), format, chat=chat))
+            lookups.append(
+                Lookup(name, table, (row,), (column,), random.randrange(len(TEMPLATES)), format, chat=chat)
+            )
         else:
-            lookups.excluded[name] = "every cell was asked already" if usable else "no cell is unique and non-empty"
+            lookups.excluded[name] = (
+                "every cell was asked already" if usable else "no cell is unique and non-empty"
+            )
     if not lookups:
         raise nothing_left("lookup", lookups.excluded)
     return lookups
