@@ -30,8 +30,15 @@ def generate(
     """Each run goes on until a stop token, until its text is `done`, or for its limit of new tokens.
     Edits stay in force throughout.
     """
-    stops = runner.adapter.stop_tokens
     traces = runner.run([replace(run, keep=run.keep | CACHE) for run in runs], room=max(limits))
+    return decode(runner, traces, limits, done)
+
+
+def decode(
+    runner: Runner, traces: Sequence[Trace], limits: Sequence[int], done: Callable[[str], bool] = line_ended
+) -> list[Generation]:
+    """The same from prompts already run, whose traces keep keys and values and have room for the limits."""
+    stops = runner.adapter.stop_tokens
     generations = [Generation(trace, replace(trace, buffers={})) for trace in traces]
     going = list(zip(generations, limits, strict=True))
     while going:
