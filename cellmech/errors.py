@@ -27,6 +27,10 @@ class InconclusiveError(CellmechError):
     """Something that an analysis or a claim builds on was not measured, or did not show."""
 
 
+class AnalysisFailedError(InconclusiveError):
+    """An analysis that a claim builds on ended in an error."""
+
+
 class CellmechWarning(UserWarning):
     """Something changed how a result was computed, or how far it can be trusted."""
 

@@ -1,1 +1,5 @@
 """Each paper's claims, as checks on results. `pytest --pyargs cellmech.claims` runs them as tests."""
+
+from cellmech.claims.verdicts import above, below
+
+__all__ = ["above", "below"]

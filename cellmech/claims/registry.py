@@ -1,9 +1,10 @@
 """Every claim, in the order of the papers."""
 
+from cellmech.claims import binding, counting, geometry, stages
 from cellmech.claims.verdicts import Claim, Verdict
 from cellmech.results.saved_run import Evidence
 
-_MODULES: tuple[object, ...] = ()
+_MODULES = (stages, binding, geometry, counting)
 
 CLAIMS: dict[str, Claim] = {
     claim.name: claim for module in _MODULES for claim in vars(module).values() if isinstance(claim, Claim)

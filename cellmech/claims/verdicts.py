@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from cellmech.errors import InconclusiveError, NoExamplesError, NotApplicableError
+from cellmech.errors import AnalysisFailedError, InconclusiveError, NoExamplesError, NotApplicableError
 from cellmech.results.intervals import Interval, interval
 from cellmech.results.saved_run import Evidence
 
@@ -101,6 +101,8 @@ class Claim:
                 and self.presupposes.judge(evidence, gated).outcome != "holds"
             ):
                 raise InconclusiveError(f"it presupposes {self.presupposes.name}, which was not shown")
+        except AnalysisFailedError as error:
+            return Verdict(self, "inconclusive", checks, str(error), broken=True)
         except NotApplicableError as error:
             return Verdict(self, "not applicable", checks, str(error))
         except (InconclusiveError, NoExamplesError) as error:
@@ -131,6 +133,8 @@ class Verdict:
     outcome: Outcome
     checks: Sequence[Check]
     reason: str = ""
+    broken: bool = False
+    """An analysis crashed, which a test must not pass over as a skip."""
 
     def __str__(self) -> str:
         return f"{self.claim.name} {self.outcome}: " + "; ".join(

@@ -21,6 +21,7 @@ from cellmech.tasks.tokens import Tokens
 CPU_MEMORY = 1 << 30
 # Past this a CPU gains nothing from a longer row, and its caches lose.
 CPU_ROW_TOKENS = 1536
+KEPT_PREFIXES = 16
 # A block's temporaries for one token, in float32 vectors of the model's width: generous for MoE.
 WORKING_VECTORS = 48
 # Of the logits' spread. Half precision can flip an expert, which moves logits far more than rounding does.
@@ -47,7 +48,7 @@ class Runner:
         if device.type == "cpu":
             self.row_tokens = min(self.row_tokens, CPU_ROW_TOKENS)
         self._retained: dict[tuple[int, ...], Trace] = {}
-        self._prefixes: dict[tuple[int, ...], Trace] = {}
+        self._prefixes: dict[tuple[tuple[int, ...], int], Trace] = {}
         if packed and self.adapter.has_hooks():
             self._fall_back("the model has hooks of yours attached")
 
@@ -111,26 +112,19 @@ class Runner:
 
     def _with_prefixes(self, runs: Sequence[Run]) -> list[Run]:
         """Give each run that has no base its shared beginning, computed once under the run's own edits."""
-        edited: dict[tuple[tuple[int, ...], int], Trace] = {}
-        based, new = [], []
+        prefixes, based, new = dict(self._prefixes), [], []
         for run in runs:
-            prefix = tuple(run.tokens[: run.shared])
-            if run.base is not None or not prefix:
-                based.append(run)
-                continue
-            edits = run.edits if any(edit.first < run.shared for edit in run.edits) else ()
-            base = edited.get((prefix, id(edits))) if edits else self._prefixes.get(prefix)
-            if base is None:
-                new.append(Branch.of(self.adapter, Run(prefix, edits, keep=EVERYTHING | run.keep)))
-                base = edited[prefix, id(edits)] = new[-1].trace
-                if not edits:
-                    self._prefixes[prefix] = base
-            based.append(replace(run, base=base))
-        try:
-            self._execute(new)
-        except BaseException:
-            self._prefixes.clear()
-            raise
+            if run.base is None and run.shared:
+                edits = run.edits if any(edit.first < run.shared for edit in run.edits) else ()
+                # The trace holds its edits, so their id cannot pass to another object meanwhile.
+                key = tuple(run.tokens[: run.shared]), id(edits)
+                if key not in prefixes:
+                    new.append(Branch.of(self.adapter, Run(key[0], edits, keep=EVERYTHING)))
+                    prefixes[key] = new[-1].trace
+                run = replace(run, base=prefixes[key])
+            based.append(run)
+        self._execute(new)
+        self._prefixes = dict(list(prefixes.items())[-KEPT_PREFIXES:])
         return based
 
     def _execute(self, branches: Sequence[Branch]) -> None:

@@ -4,9 +4,10 @@ import numpy as np
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import GREY, View, box_heads, heatmap, in_words, layer_span, literal
+from cellmech.figures.charts import GREY, View, box_heads, heatmap, layer_span, literal
+from cellmech.figures.rankings import best_heads
 from cellmech.results.heads import movers
-from cellmech.results.result import Ranking, Result
+from cellmech.results.result import Result
 from cellmech.results.stages import find_stages
 
 _ENDS = ("", "_low", "_high")
@@ -96,15 +97,6 @@ def _head_maps(result: Result) -> dict[str, go.Figure]:
         for figure in figures.values():
             box_heads(figure, movers(result))
     return figures
-
-
-def best_heads(result: Result, what: str, count: int = 3) -> str:
-    assert isinstance(result, Ranking)
-    best = [
-        f"{head} at {in_words(result.data.sel(layer=head.layer, head=head.head), result.ranked_by)}"
-        for head in result.top(min(count, result.data[result.ranked_by].size))
-    ]
-    return f"The heads with the largest {what} are {', '.join(best)}."
 
 
 def _head_finding(result: Result) -> str:

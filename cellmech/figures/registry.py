@@ -2,11 +2,13 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures import answers, patching
+from cellmech.figures import answers, binding, coordinates, patching, probes, rankings
 from cellmech.figures.charts import View, bars, heatmap, literal
 from cellmech.results.result import Result
 
-VIEWS: dict[str, View] = {kind: view for module in (answers, patching) for kind, view in module.VIEWS.items()}
+_MODULES = (answers, binding, coordinates, patching, probes, rankings)
+
+VIEWS: dict[str, View] = {kind: view for module in _MODULES for kind, view in module.VIEWS.items()}
 
 
 def _plain_figures(result: Result) -> dict[str, go.Figure]:

@@ -7,12 +7,17 @@ from random import Random
 import numpy as np
 import xarray as xr
 
-from cellmech.results.intervals import resamples, weighted_means
-from cellmech.results.result import Head, Ranking, Result
+from cellmech.results.intervals import Interval, resamples, weighted_means
+from cellmech.results.result import Head, Ranking, Result, check_same_model
 
 # CL's rule for how often a mover attends to the target, and the least effect that counts as moving.
 MOVER_ATTENDS = 0.7
 MOVER_EFFECT = 0.01
+
+
+def family_size(n_heads: int) -> int:
+    """CL's 20, or a quarter of a very small model's heads."""
+    return max(1, min(20, n_heads // 4))
 
 
 def movers(result: Result) -> list[Head]:
@@ -38,6 +43,23 @@ def _top_in_draws(ranking: Ranking, k: int) -> np.ndarray:
     scores = data[f"{ranking.ranked_by}_by_example"].transpose("example", "layer", "head")
     draws = weighted_means(resamples(data["table"].to_numpy()), scores, data.get("weight"))
     return np.argsort(np.argsort(-draws, axis=1, kind="stable"), axis=1) < k
+
+
+def share_in_layers(ranking: Ranking, k: int, layers: range) -> Interval:
+    """The share of the top `k` that lies in some layers, with the ranking remade in every draw."""
+    inside = np.repeat(ranking.data["layer"].isin(list(layers)).to_numpy(), ranking.data.sizes["head"])
+    low, high = np.quantile((_top_in_draws(ranking, k) & inside).sum(1) / k, [0.025, 0.975])
+    value = sum(head.layer in layers for head in ranking.top(k)) / k
+    return Interval(value, min(low, value), max(high, value))
+
+
+def compare_rankings(first: Ranking, second: Ranking, top: int = 20) -> Result:
+    """The `overlap` of two rankings' best heads, with the heads themselves in the provenance."""
+    check_same_model(first, second.provenance["model"], "The first ranking")
+    provenance = {key: second.provenance[key] for key in ("model", "seed", "excluded", "versions", "engine")}
+    heads = {"first": [*map(list, first.top(top))], "second": [*map(list, second.top(top))]}
+    data = xr.Dataset(overlap(first, second, top), second.data["example"].coords)
+    return Result("overlap", data, provenance | heads | {"settings": {"top": top}, "format_version": 1})
 
 
 def overlap(first: Ranking, second: Ranking, k: int) -> dict[str, xr.DataArray]:

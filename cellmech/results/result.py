@@ -55,7 +55,7 @@ class Result:
 
     def to_frame(self, measure: str | None = None) -> pd.DataFrame:
         """One row for each cell of a measure, with the other summaries that have the same dimensions."""
-        measure = measure or self.measures[0]
+        measure = measure or str(next(iter(self.data.data_vars)))
         check_choice("measure", measure, self.data.data_vars)
         dims = self.data[measure].dims
         alike = self.data[[name for name, values in self.data.items() if values.dims == dims]]

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from cellmech.errors import InconclusiveError, InputError, NotApplicableError
-from cellmech.results.result import Result, load_result
+from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError
+from cellmech.results.heads import family_size
+from cellmech.results.result import Ranking, Result, load_result
 from cellmech.results.stages import Stages, find_stages
+from cellmech.tasks.splits import CHOOSING, in_first_part
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"
@@ -34,11 +36,31 @@ class Evidence:
         except (InconclusiveError, NotApplicableError):
             return None
 
+    def ranking(self, name: str) -> Ranking:
+        ranking = self[name]
+        if not isinstance(ranking, Ranking):
+            raise InputError(f"{name} does not rank heads; choose an analysis whose name ends in -heads.")
+        return ranking
+
+    def chosen(self, name: str) -> Ranking:
+        """A ranking from the choosing tables alone, to be tested on the others."""
+        ranking = self.ranking(name)
+        return ranking.among(table for table in ranking.tables if in_first_part(table, CHOOSING))
+
+    @property
+    def model(self) -> dict[str, Any]:
+        return self["accuracy"].provenance["model"]
+
+    @property
+    def top(self) -> int:
+        """How many heads make a family."""
+        return family_size(self.model["layers"] * self.model["heads"])
+
     @property
     def stages(self) -> Stages:
         """As the user set them, or else by rule from the swap map of columns."""
         if self.stage_two is not None:
-            return Stages.around(self.stage_two, self["accuracy"].provenance["model"]["layers"])
+            return Stages.around(self.stage_two, self.model["layers"])
         if (found := find_stages(self[STAGE_MAP])) is None:
             raise InconclusiveError("the swap map shows no Stage II (set one with --stage-two)")
         return found
@@ -53,6 +75,14 @@ class SavedRun(Evidence):
         bounds = self.manifest["settings"].get("stage_two")
         super().__init__(stage_two=range(bounds[0], bounds[1] + 1) if bounds else None)
 
+    @property
+    def model(self) -> dict[str, Any]:
+        return self.manifest["model"]
+
+    @property
+    def top(self) -> int:
+        return self.manifest["settings"]["top"]
+
     def path(self, name: str) -> Path:
         return self.folder / "results" / f"{name}.nc"
 
@@ -60,6 +90,8 @@ class SavedRun(Evidence):
         entry = self.manifest["analyses"].get(name, {"status": "waiting"})
         if entry["status"] == "done":
             return load_result(self.path(name))
+        if entry["status"] == "failed":
+            raise AnalysisFailedError(f"{name} failed: {entry['message']}")
         if entry["status"] == "not applicable":
             raise NotApplicableError(entry["message"])
         raise InconclusiveError(

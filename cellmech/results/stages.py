@@ -10,7 +10,7 @@ from cellmech.results.result import Result
 
 CELLS = [8, 10]
 HEADERS = {"column": [2, 4], "row": [4, 6]}
-# The cells' effect must be shown to exceed this at its peak.
+# At its peak the cells' effect must exceed this, and its interval must exclude 0.
 SMALLEST_PEAK = 0.1
 
 
@@ -44,7 +44,7 @@ def find_stages(swap: Result) -> Stages | None:
     effect, layers = cells["x"].to_numpy(), swap.data["layer"].to_numpy()
     first = last = peak = int(np.argmax(effect))
     inside = (effect >= effect[peak] / 2) & (effect > headers["x"].to_numpy())
-    if not (inside[peak] and cells["x_low"][peak] > SMALLEST_PEAK):
+    if not (inside[peak] and effect[peak] > SMALLEST_PEAK and cells["x_low"][peak] > 0):
         return None
     while first > 0 and inside[first - 1]:
         first -= 1

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cellmech.study.settings import Settings
 from cellmech.tables.readers import read_table
+from cellmech.tasks.benchmarks import read_benchmark
 from cellmech.tasks.drawing import draw_lookups
 from cellmech.tasks.lookup import Lookup, generate
 
@@ -24,3 +25,10 @@ def study_examples(settings: Settings) -> tuple[Sequence[Lookup], list[str]]:
         f"{len(lookups.excluded)} of {settings.tables} draws were excluded."
     )
     return lookups, [notice]
+
+
+def check_inputs(settings: Settings) -> None:
+    """Read every file now, so that a bad one is found before a model is loaded."""
+    study_examples(settings)
+    for name, folder in settings.benchmarks:
+        read_benchmark(name, folder, n=1)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cellmech.analyses.mapping import Workspace, working_in
+from cellmech.analyses.mapping import Analysis, Workspace, working_in
+from cellmech.analyses.upstream import take_heads
 from cellmech.engine.adapter import Model
 from cellmech.engine.models import checksum, describe
 from cellmech.engine.runner import Runner
@@ -21,11 +22,11 @@ from cellmech.errors import (
     NoExamplesError,
     NotApplicableError,
 )
-from cellmech.figures.report import Section, study_report
+from cellmech.figures.report import Section, result_section, study_report
 from cellmech.files import write_text
 from cellmech.results.records import RecordStore
 from cellmech.results.result import Result
-from cellmech.results.saved_run import SavedRun
+from cellmech.results.saved_run import Evidence, SavedRun
 from cellmech.study.examples import study_examples
 from cellmech.study.folder import REPORT, open_manifest, write_manifest
 from cellmech.study.plan import STEPS
@@ -34,7 +35,7 @@ from cellmech.study.steps import Context, Step
 from cellmech.tasks.counterfactuals import nothing_left
 
 # Bytes of clean runs kept for later analyses to share.
-RETAINED = 3 << 30
+RETAINED = 2 << 30
 
 
 class Study(SavedRun):
@@ -42,6 +43,7 @@ class Study(SavedRun):
 
     def __init__(self, model: Model, settings: Settings, folder: Path) -> None:
         runner = Runner(model, retain=RETAINED)
+        settings = settings.for_model(runner.adapter.n_layers * runner.adapter.n_heads)
         examples, notices = study_examples(settings)
         manifest = open_manifest(folder, settings, describe(model) | {"checksum": checksum(model)})
         super().__init__(folder, manifest | {"notices": notices})
@@ -54,6 +56,9 @@ class Study(SavedRun):
     def _check_model(self, runner: Runner) -> None:
         for layer in self.stage_two or ():
             runner.adapter.check_layer(layer)
+        if heads := self.context.settings.heads:
+            with working_in(self._workspace):
+                take_heads(Analysis(self.context.model, "ablation"), heads, None, ())
         prompts, excluded = [], {}
         for example in self.context.examples:
             try:
@@ -106,6 +111,8 @@ class Study(SavedRun):
             with working_in(self._workspace):
                 result = step.run(self.context)
             result.save(self.path(step.name))
+            entry = {"title": step.title, "note": step.note(self.context.settings)}
+            self._drawn[step.name] = result_section(step.name, entry, result)
             self.results[step.name] = result
         except NotApplicableError as error:
             status, message = "not applicable", str(error)
@@ -135,3 +142,9 @@ class Study(SavedRun):
             for step in steps:
                 if step.name not in self._attempted:
                     self._attempt(step)
+
+
+def run_alone(model: Model, settings: Settings, name: str) -> Evidence:
+    """One step that needs no other, with nothing written to disk."""
+    settings = settings.for_model(model.cfg.n_layers * model.cfg.n_heads)
+    return Evidence({name: STEPS[name].run(Context(model, settings, study_examples(settings)[0]))})

@@ -4,10 +4,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cellmech.errors import InputError, check_choice
+from cellmech.results.heads import family_size
 from cellmech.tables.formats import FORMATS
 from cellmech.tables.generator import size_range
-
-DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
 @dataclass(frozen=True)
@@ -20,10 +19,13 @@ class Settings:
     """How many pairs the costly maps use: those that patch inside the table. `None` is all."""
     questions: int
     """How many questions of each benchmark are sampled."""
+    controls: int = 3
+    """How many random head sets stand beside each chosen one."""
     seed: int = 0
     format: str = "markdown"
     chat: bool = False
-    top: int = 20
+    top: int = 0
+    """How many heads make a family. 0 leaves it to `for_model`."""
     stage_two: tuple[int, int] | None = None
     heads: str | None = None
     files: tuple[str, ...] = ()
@@ -35,13 +37,18 @@ class Settings:
         size_range("rows", self.rows)
         size_range("columns", self.columns)
         check_choice("format", self.format, FORMATS)
-        for name in ("tables", "top", "questions", "swap_pairs"):
+        for name in ("tables", "controls", "questions", "swap_pairs"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"--{name.replace('_', '-')} must be at least 1; got {value}.")
 
     @property
     def quick(self) -> bool:
         return self.preset == "quick"
+
+    def for_model(self, n_heads: int) -> "Settings":
+        if not 0 <= self.top <= n_heads:
+            raise InputError(f"Cannot take the top {self.top} of {n_heads} heads; ask for 1 to {n_heads}.")
+        return replace(self, top=self.top or family_size(n_heads))
 
     def identity(self) -> dict[str, Any]:
         """What makes it this study. The rest says how much of it to do, and may grow."""
@@ -53,7 +60,9 @@ class Settings:
 
 
 PRESETS = {
-    "quick": Settings("quick", tables=32, rows=(4, 5), columns=(4, 5), swap_pairs=12, questions=12),
+    "quick": Settings(
+        "quick", tables=32, rows=(4, 5), columns=(4, 5), swap_pairs=12, questions=12, controls=2
+    ),
     "paper": Settings("paper", tables=500, rows=(4, 20), columns=(4, 20), swap_pairs=None, questions=500),
 }
 

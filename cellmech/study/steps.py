@@ -10,10 +10,7 @@ from cellmech.results.result import Ranking, Result
 from cellmech.results.saved_run import Evidence
 from cellmech.study.settings import Settings
 from cellmech.tasks.lookup import Lookup, generate
-from cellmech.tasks.splits import in_first_part, split
-
-# Heads are chosen on this share of the tables, and tested on the rest.
-CHOOSING = 0.5
+from cellmech.tasks.splits import CHOOSING, split
 
 
 @dataclass(frozen=True)
@@ -40,9 +37,7 @@ class Context:
 
     def chosen(self, name: str) -> Ranking:
         """A step's ranking from the choosing tables alone."""
-        ranking = self.results[name]
-        assert isinstance(ranking, Ranking)
-        return ranking.among(table for table in ranking.tables if in_first_part(table, CHOOSING))
+        return self.results.chosen(name)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,9 @@ from typing import Protocol, TypeVar
 from cellmech.errors import NoExamplesError
 from cellmech.hashing import fraction
 
+# A study chooses heads on this share of its tables, and tests them on the rest.
+CHOOSING = 0.5
+
 
 class Item(Protocol):
     """Anything that an analysis maps over: a lookup, a pair or a benchmark's question."""

@@ -1,0 +1,3 @@
+from cellmech.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,46 @@
+"""Taking in what another analysis chose or fitted: heads, probes and vectors."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from cellmech.analyses.mapping import Analysis
+from cellmech.errors import CellmechWarning, InputError
+from cellmech.results.heads import family_size
+from cellmech.results.ranking_files import read_heads
+from cellmech.results.result import Head, Ranking, Result, check_same_model, load_result
+from cellmech.tasks.splits import Item
+
+Heads = Ranking | Sequence[tuple[int, int]] | str | Path
+"""A ranking, the file of one, or `(layer, head)`s."""
+
+
+def warn_of_reuse(upstream: Result, items: Sequence[Item], what: str) -> None:
+    if reused := set(upstream.data["table"].to_numpy().tolist()) & {item.table_id for item in items}:
+        message = f"{what} on {len(reused)} of these same tables, which flatters the result; test on others."
+        warnings.warn(message, CellmechWarning, stacklevel=4)
+
+
+def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequence[Item]) -> list[Head]:
+    """The first `top` heads: by default 20 of a ranking, and all of a list."""
+    if isinstance(heads, str | Path):
+        heads = read_heads(heads, analysis.model)
+    if isinstance(heads, Ranking):
+        check_same_model(heads, analysis.model, "This ranking")
+        warn_of_reuse(heads, items, "These heads were chosen")
+        return heads.top(
+            family_size(analysis.adapter.n_layers * analysis.adapter.n_heads) if top is None else top
+        )
+    listed = list(dict.fromkeys(Head(int(layer), int(head)) for layer, head in heads))
+    analysis.adapter.check_heads(listed)
+    if not listed or not 1 <= (len(listed) if top is None else top) <= len(listed):
+        raise InputError(f"Cannot take {top or 'any'} of the {len(listed)} heads given.")
+    return listed[:top]
+
+
+def take_result(analysis: Analysis, source: Result | str | Path, kind: str) -> Result:
+    result = source if isinstance(source, Result) else load_result(source)
+    if result.kind != kind:
+        raise InputError(f"This needs a {kind} result, but was given a {result.kind} one.")
+    check_same_model(result, analysis.model, f"This {kind} result")
+    return result

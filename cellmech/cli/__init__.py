@@ -1,0 +1,44 @@
+"""The command line. Every command imports its work late, so that `--help` answers at once."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from cellmech.cli import runs, tables
+from cellmech.errors import CellmechError
+
+app = typer.Typer(
+    help="See how a language model reads a table.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (runs.study, runs.heads, runs.claims, runs.report, tables.table, tables.generate):
+    app.command()(command)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and gives its exit status. A user's mistake is one line on stderr."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            return app(arguments, prog_name="cellmech", standalone_mode=False) or 0
+        except CellmechError as error:
+            print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+            return 1
+        except typer.TyperException as error:
+            print(f"error: {error.format_message()}", file=sys.stderr)
+            return 2

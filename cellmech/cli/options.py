@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+import re
+from typing import Annotated
+
+from typer import Option
+
+from cellmech.errors import InputError
+
+DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
+Model = Annotated[str, Option(help="A name on the Hugging Face hub, or a folder.")]
+Backend = Annotated[str | None, Option(help="bridge, or hooked under transformer-lens 3.")]
+Dtype = Annotated[str, Option(help="float32, bfloat16, float16, or auto: bfloat16 where it is fast.")]
+Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default CUDA, where there is one.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Let the model run code of its own.")]
+
+Preset = Annotated[str, Option(help="quick: small tables, thinned sweeps. paper: the papers' settings.")]
+Tables = Annotated[int | None, Option(help="How many tables.", min=1)]
+Rows = Annotated[str | None, Option(help="Rows in a table: one number, or a range such as 4-20.")]
+Columns = Annotated[str | None, Option(help="Columns, with the key column: one number, or a range.")]
+Seed = Annotated[int, Option(help="Decides the tables, and every random choice.")]
+TableFormat = Annotated[str, Option(help="How tables are written: markdown, pipes, csv, html or json.")]
+Chat = Annotated[bool, Option("--chat", help="Put lookups through the model's chat template.")]
+
+Sheet = Annotated[str | None, Option(help="Which sheet, or which of a page's tables.")]
+Delimiter = Annotated[str | None, Option(help="The separator between cells.")]
+Encoding = Annotated[str | None, Option(help="The text encoding, if it is not UTF-8.")]
+HeaderRow = Annotated[int | None, Option(help="The header's row, counting from 1.")]
+Key = Annotated[str | None, Option(help="The column that names the rows. By default the first.")]
+
+
+def bounds(flag: str, text: str | None) -> tuple[int, int] | None:
+    """Inclusive bounds, from `5` or `4-20`."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*(\d+)\s*(?:(?:[-–:, ]|\.\.)\s*(\d+))?\s*", text)
+    if not match or int(match[1]) > int(match[2] or match[1]):
+        raise InputError(f"{flag} takes one number or a range such as 4-20, smaller first; got {text!r}.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def words(texts: list[str] | None) -> list[str]:
+    return [word.strip() for text in texts or () for word in text.split(",") if word.strip()]

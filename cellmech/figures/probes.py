@@ -1,0 +1,130 @@
+"""Figures of probes, index heads and their patching."""
+
+import numpy as np
+import plotly.graph_objects as go
+import xarray as xr
+from plotly.subplots import make_subplots
+
+from cellmech.figures.charts import COLOURS, GREY, View, add_line, bars, canvas, in_words
+from cellmech.figures.rankings import best_heads, head_map
+from cellmech.results.result import Result
+
+_AXES = ("column", "row")
+_TOKENS = {"delimiter": COLOURS[0], "cell": COLOURS[1]}
+
+
+def _r2_figure(data: xr.Dataset, target: str, title: str) -> go.Figure:
+    grid = make_subplots(1, 2, shared_yaxes=True, subplot_titles=_AXES, horizontal_spacing=0.05)
+    figure = canvas(title, "layer", height=340, figure=grid).update_annotations(font_size=12)
+    ends = data["layer"].to_numpy()[[0, -1]]
+
+    def level(value: xr.DataArray, name: str, colour: str, dash: str, column: int) -> None:
+        line, first = {"color": colour, "dash": dash, "width": 1.2}, all(t.name != name for t in figure.data)
+        style = {"mode": "lines", "line": line, "name": name, "legendgroup": name, "showlegend": first}
+        figure.add_scatter(x=ends, y=[float(value)] * 2, row=1, col=column, **style)
+
+    for column, axis in enumerate(_AXES, start=1):
+        for token, colour in _TOKENS.items():
+            own = data.sel(axis=axis, token=token, target=target)
+            add_line(figure, own, "r2", f"{token}s", colour, row=1, col=column)
+            level(own["position_r2"], f"position alone, {token}s", colour, "dot", column)
+        if target == "index":
+            add_line(
+                figure,
+                data.sel(axis=axis, token="delimiter", target="shuffled"),
+                "r2",
+                "shuffled labels",
+                GREY,
+                row=1,
+                col=column,
+            )
+    if target == "fraction":
+        level(data["row_cap"].sel(token="cell"), "cap without the row count", "#222222", "dash", 2)
+    return figure.update_yaxes(range=[-0.3, 1.03]).update_yaxes(title_text="held-out R²", col=1)
+
+
+def _series_figure(predicted: xr.DataArray) -> go.Figure:
+    """One table, cell by cell in reading order, at the middle layer."""
+    layer = predicted.sizes["layer"] // 2
+    grid = make_subplots(1, 2, subplot_titles=[f"{axis} index" for axis in _AXES])
+    figure = canvas(
+        f"What the probes read along one unseen table, at layer {layer}",
+        "cell, in reading order",
+        height=300,
+        figure=grid,
+    )
+    for column, axis in enumerate(_AXES, start=1):
+        own = predicted.sel(axis=axis, layer=layer)
+        truth = own[axis].broadcast_like(own).transpose("row", "column")
+        for name, values, colour in (("true", truth, COLOURS[4]), ("read", own, COLOURS[0])):
+            style = {"name": name, "line_color": colour, "showlegend": column == 1, "legendgroup": name}
+            figure.add_scatter(y=np.ravel(values), mode="lines", row=1, col=column, **style)
+    return figure.update_annotations(font_size=12)
+
+
+def _probe_figures(result: Result) -> dict[str, go.Figure]:
+    return {
+        "r2": _r2_figure(result.data, "index", "Probes for the raw index"),
+        "fraction": _r2_figure(
+            result.data, "fraction", "Probes for the index as a fraction of the table (Eq. 8)"
+        ),
+        "series": _series_figure(result.data["predicted"]),
+    }
+
+
+def _probe_finding(result: Result) -> str:
+    layer = result.data.sizes["layer"] // 2
+    data = result.data.sel(target="index", layer=layer)
+    found = [
+        f"the {axis} with R² {in_words(data.sel(axis=axis, token='delimiter'), 'r2')} at delimiters and "
+        f"{in_words(data.sel(axis=axis, token='cell'), 'r2')} at cells"
+        for axis in _AXES
+    ]
+    return f"At layer {layer}, probes fitted on {result.settings['fitted_on']} tables read {', and '.join(found)}."
+
+
+def _patching_figures(result: Result) -> dict[str, go.Figure]:
+    series = {str(name): result.data.sel(head_set=name) for name in result.data["head_set"].to_numpy()}
+    figure = bars(series, "loss", "Margin lost when the target is given its old index", "share of the margin")
+    figure.update_traces(marker_color="#bbb").update_traces(
+        marker_color=COLOURS[1], selector={"name": "chosen"}
+    )
+    return {"loss": figure.update_xaxes(title_text="heads chosen and patched at").update_layout(height=320)}
+
+
+def _patching_finding(result: Result) -> str:
+    data = result.data.sel(head_set="chosen")
+    delimiter, cell = (in_words(data.sel(token=token), "change") for token in _TOKENS)
+    return (
+        f"From a margin of {in_words(data, 'margin')} logits, patching the delimiter heads changes it by {delimiter}, and "
+        f"the cell heads by {cell}. Eq. 1 would divide these by a gap of {in_words(data, 'gap')}."
+    )
+
+
+VIEWS = {
+    "probes": View(
+        _probe_figures,
+        "An R² of 1 is a perfect reading. A probe shows counting only where it beats the dotted line, which sees "
+        "nothing but the token's position. The column should draw a sawtooth along a table, and the row a staircase.",
+        _probe_finding,
+    ),
+    "probe-reading": View(
+        lambda result: {
+            str(token): _series_figure(result.data["predicted"].sel(token=token))
+            for token in result.data["token"].to_numpy()
+        },
+        "Where the read index leaves the true one, the model has lost count.",
+        lambda result: "",
+    ),
+    "index": View(
+        lambda result: {"r2": head_map(result, "Held-out R² of a probe on each head's output", False, 1.0)},
+        "Dark heads write an output from which the index can be read. That does not show that the model uses it.",
+        lambda result: best_heads(result, "R²"),
+    ),
+    "index-patching": View(
+        _patching_figures,
+        "The target's row or column is moved, and its index heads are then told the old place. If the model finds "
+        "cells by that index, it should lose the margin of the right answer over the value now at the old place.",
+        _patching_finding,
+    ),
+}

@@ -1,0 +1,61 @@
+"""What every ranking of heads shares, and the overlap of two."""
+
+import plotly.graph_objects as go
+
+from cellmech.figures.charts import COLOURS, View, box_heads, canvas, heatmap, in_words
+from cellmech.results.heads import family_size
+from cellmech.results.result import Head, Ranking, Result
+
+
+def family(result: Result) -> list[Head]:
+    assert isinstance(result, Ranking)
+    return result.top(family_size(result.data[result.ranked_by].size))
+
+
+def head_map(result: Result, title: str, centred: bool = True, limit: float | None = None) -> go.Figure:
+    """Every head's score, with the best ones boxed."""
+    best = family(result)
+    figure = heatmap(
+        result.data,
+        result.provenance["ranked_by"],
+        "head",
+        "layer",
+        f"{title}; top {len(best)} boxed",
+        centred,
+        limit,
+    )
+    return box_heads(figure, best)
+
+
+def best_heads(result: Result, what: str, count: int = 3) -> str:
+    assert isinstance(result, Ranking)
+    best = [
+        f"{head} at {in_words(result.data.sel(layer=head.layer, head=head.head), result.ranked_by)}"
+        for head in result.top(min(count, result.data[result.ranked_by].size))
+    ]
+    return f"The heads with the largest {what} are {', '.join(best)}."
+
+
+def _overlap_figures(result: Result) -> dict[str, go.Figure]:
+    model = result.provenance["model"]
+    figure = canvas(
+        "The best heads of each ranking", "layer", "head", height=170 + 12 * min(model["heads"], 32)
+    )
+    for name, symbol, colour in (("first", "circle-open", COLOURS[0]), ("second", "x-thin-open", COLOURS[1])):
+        layers, heads = zip(*result.provenance[name], strict=True)
+        marker = {"symbol": symbol, "color": colour, "size": 11 if name == "first" else 7, "line_width": 2}
+        figure.add_scatter(x=layers, y=heads, name=name, mode="markers", marker=marker)
+    return {"heads": figure.update_xaxes(range=[-0.5, model["layers"] - 0.5]).update_yaxes(zeroline=False)}
+
+
+VIEWS = {
+    "overlap": View(
+        _overlap_figures,
+        "A cross in a circle is a head in both lists. In a study the first list is from single cells, and the "
+        "second is ranked afresh on multi-cell questions about other tables.",
+        lambda result: (
+            f"The two top-{result.settings['top']} lists share {in_words(result.data, 'overlap', '.0%')} of their "
+            f"heads. Random lists would share {float(result.data['overlap_chance']):.0%}."
+        ),
+    )
+}

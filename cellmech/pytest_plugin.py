@@ -1,0 +1,96 @@
+"""Options and fixtures for testing claims. pytest loads this for every run, so it imports nothing heavy."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("cellmech")
+    group.addoption("--cellmech-model", metavar="NAME", help="The model whose claims are tested.")
+    group.addoption(
+        "--cellmech-run", metavar="DIR", help="A saved study to test; with a model, where to keep it."
+    )
+    group.addoption("--cellmech-preset", default="quick", help="quick or paper.")
+    group.addoption("--cellmech-tables", type=int, metavar="N", help="How many tables.")
+    group.addoption("--cellmech-dtype", default="auto", help="float32, bfloat16, float16 or auto.")
+    group.addoption("--cellmech-device", help="By default CUDA, where there is one.")
+
+
+def _or_stop(make: Callable[[], Any]) -> Any:
+    """A user's mistake ends the run with one line, rather than with a traceback for every claim."""
+    from cellmech.errors import CellmechError
+
+    try:
+        return make()
+    except CellmechError as error:
+        pytest.exit(f"cellmech: {error}", pytest.ExitCode.USAGE_ERROR)
+
+
+def _sources(config: pytest.Config) -> tuple[str | None, str | None]:
+    """The model and the study's folder. A study given as the model is read as a study."""
+    model, run = config.getoption("cellmech_model"), config.getoption("cellmech_run")
+    return (None, model) if model and (Path(model) / "study.json").is_file() else (model, run)
+
+
+@pytest.fixture(scope="session")
+def cellmech_model(pytestconfig: pytest.Config) -> Any:
+    """The model named by --cellmech-model."""
+    if not (name := _sources(pytestconfig)[0]):
+        pytest.skip("needs --cellmech-model NAME")
+    from cellmech.engine.loading import load_model
+
+    device, dtype = (pytestconfig.getoption(f"cellmech_{option}") for option in ("device", "dtype"))
+    name = Path(name).resolve() if Path(name).is_dir() else name
+    return _or_stop(lambda: load_model(name, device=device, dtype=dtype))
+
+
+@pytest.fixture(scope="session")
+def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest) -> Any:
+    """Results by analysis name. With a model, each is run when first asked for, and cached on disk."""
+    name, folder = _sources(pytestconfig)
+    if not name:
+        if not folder:
+            pytest.skip("needs --cellmech-model NAME or --cellmech-run DIR")
+        from cellmech.results.saved_run import load_run
+
+        return _or_stop(lambda: load_run(folder))
+
+    from cellmech.engine.models import checksum
+    from cellmech.hashing import digest
+    from cellmech.study.running import Study
+    from cellmech.study.settings import settings_for
+
+    preset, tables = (pytestconfig.getoption(f"cellmech_{option}") for option in ("preset", "tables"))
+    settings, model = (
+        _or_stop(lambda: settings_for(preset, tables=tables)),
+        request.getfixturevalue("cellmech_model"),
+    )
+    if not folder:
+        key = "cellmech-" + digest(
+            model.cfg.model_name, type(model).__name__, str(model.cfg.dtype), checksum(model), preset
+        )
+        cache = getattr(pytestconfig, "cache", None)
+        folder = cache.mkdir(key) if cache else request.getfixturevalue("tmp_path_factory").mktemp(key)
+    return _or_stop(lambda: Study(model, settings, Path(folder)))
+
+
+@pytest.fixture(scope="session")
+def cellmech_verify(cellmech_results: Any) -> Callable[..., None]:
+    """Passes, fails or skips the test, by the verdict on a claim or on some checks of your own."""
+    from cellmech.claims.verdicts import Check, Claim
+
+    def verify(*given: Claim | Check) -> None:
+        __tracebackhide__ = True
+        checks = [check for check in given if isinstance(check, Check)]
+        claims = [claim for claim in given if isinstance(claim, Claim)]
+        claims += [Claim("your claim", "", "", "", lambda _: checks)] * (bool(checks) or not claims)
+        verdicts = [claim.judge(cellmech_results) for claim in claims]
+        if failed := [str(verdict) for verdict in verdicts if verdict.outcome == "fails" or verdict.broken]:
+            pytest.fail("\n".join(failed), pytrace=False)
+        if undecided := [str(verdict) for verdict in verdicts if verdict.outcome != "holds"]:
+            pytest.skip("\n".join(undecided))
+
+    return verify

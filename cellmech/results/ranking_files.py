@@ -1,0 +1,48 @@
+"""Rankings as rows for other programs, and reading them back."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cellmech.errors import InputError
+from cellmech.results.result import Head, Ranking, load_result
+from cellmech.tables.readers import read_table
+
+
+def ranking_rows(ranking: Ranking, k: int) -> pd.DataFrame:
+    """The top `k` with their intervals. Each row names its model, so a saved copy cannot be misapplied."""
+    best, model = ranking.at(ranking.top(k)), ranking.provenance["model"]
+    columns: dict[str, Any] = {"rank": range(1, k + 1), "layer": best["layer"], "head": best["head"]}
+    for name, end in (("score", ""), ("low", "_low"), ("high", "_high")):
+        columns[name] = best[ranking.ranked_by + end].round(6)
+    return pd.DataFrame(columns | {"model": model["name"], "fingerprint": f"w{model['fingerprint']}"})
+
+
+def read_heads(path: str | Path, model: dict[str, Any]) -> Ranking | list[Head]:
+    """A saved ranking (`.nc`), or the rows of any table with `layer` and `head` columns, in order."""
+    if Path(path).suffix.lower() == ".nc":
+        ranking = load_result(path)
+        if not isinstance(ranking, Ranking):
+            raise InputError(f"{path} holds a {ranking.kind} result, which does not rank heads.")
+        return ranking
+    table = read_table(path)
+    rows = [
+        dict(zip((name.strip().lower() for name in table.header), row, strict=True)) for row in table.rows
+    ]
+    if not rows or not {"layer", "head"} <= set(rows[0]):
+        raise InputError(f"{path} needs rows with the columns layer and head, as cellmech heads writes them.")
+    if any(
+        row.get("fingerprint", "").strip().lower() not in ("", f"w{model['fingerprint']}") for row in rows
+    ):
+        source = rows[0].get("model", "another model")
+        raise InputError(f"{path} came from other weights ({source}); make it anew for {model['name']}.")
+    heads = []
+    for row in rows:
+        try:
+            heads.append(Head(int(row["layer"]), int(row["head"])))
+        except ValueError:
+            found = json.dumps([row["layer"], row["head"]])
+            raise InputError(f"In {path}, a layer and a head must be whole numbers; found {found}.") from None
+    return heads
