@@ -1,0 +1,102 @@
+"""What one generation's trace says, reduced layer by layer so that no attention pattern is kept."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from einops import einsum
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from cellmech.engine.trace import Trace
+from cellmech.tasks.questions import SEGMENTS, segment_of_tokens
+from cellmech.tasks.tokens import Tokens
+
+SOURCES = (*SEGMENTS, "generated")
+TABLE = SOURCES.index("table")
+TOP_TOKENS = 5
+# Rows of the vocabulary's width that the lens holds at once.
+LENS_ROWS = 128
+
+
+def source_membership(tokens: Tokens, trace: Trace) -> Float[Tensor, "source key"]:
+    """A 1 for each key in the one segment that it belongs to, or in the generated tokens."""
+    source = np.pad(segment_of_tokens(tokens), (0, len(trace) - len(tokens)), constant_values=len(SEGMENTS))
+    return torch.eye(len(SOURCES), device=trace.adapter.device)[:, source]
+
+
+def gathered_values(
+    trace: Trace, layer: int, weights: Float[Tensor, "head step key"], member: Float[Tensor, "source key"]
+) -> Float[Tensor, "source step head width"]:
+    """The part of each head's output that comes from each source. Over sources, they sum to `z`."""
+    value = trace["value", layer].float()
+    value = value.repeat_interleave(len(weights) // value.shape[1], dim=1).transpose(0, 1)
+    return torch.stack([weights[..., keys] @ value[:, keys] for keys in member.bool()]).transpose(1, 2)
+
+
+def _layer_attention(
+    trace: Trace,
+    layer: int,
+    rows: Sequence[int],
+    member: Float[Tensor, "source key"],
+    cells: Float[Tensor, "cell key"],
+) -> dict[str, Tensor]:
+    weights, projection = trace.attention(layer, rows), trace.adapter.output_projection(layer)
+    tiny = torch.finfo(weights.dtype).tiny
+    shares = weights @ member.T
+    on_prompt = shares[..., : len(SEGMENTS)]
+    pooled = weights.mean(0)
+    on_table = pooled[:, member[TABLE].bool()]
+    on_table = on_table / on_table.sum(-1, keepdim=True).clamp(min=tiny)
+    gathered = gathered_values(trace, layer, weights, member)
+    written = gathered.flatten(2) @ projection.flatten(0, 1)
+    by_head = einsum(gathered[TABLE], projection, "step head width, head width model -> step head model")
+    return {
+        "ratio": (on_prompt / on_prompt.sum(-1, keepdim=True).clamp(min=tiny)).mean(0),
+        "on_generated": shares[..., -1].mean(),
+        "entropy": torch.special.entr(on_table).sum(-1).mean(),
+        "contribution": written.norm(dim=-1).mean(-1) / len(weights),
+        "head_contribution": by_head.norm(dim=-1).mean(0),
+        "cell_attention": (pooled @ cells.T).mean(0),
+        "step_cells": pooled @ cells.T,
+    }
+
+
+def read_attention(tokens: Tokens, trace: Trace, sampled: Sequence[int]) -> dict[str, Tensor | np.ndarray]:
+    """CLK's Eq. 6 to 9 by layer. Step i is the position that writes new token i, so step 0 is the prompt's
+    last token. `ratio` keeps every step and `step_cells` the `sampled` ones; the rest are means over steps.
+    """
+    rows, member = range(len(tokens) - 1, len(trace)), source_membership(tokens, trace)
+    labels, owned = tokens.cell_membership()
+    cells = torch.from_numpy(np.pad(owned, ((0, 0), (0, len(trace) - len(tokens))))).to(member.device)
+    layers = []
+    for layer in range(trace.adapter.n_layers):
+        layers.append(_layer_attention(trace, layer, rows, member, cells))
+        layers[-1]["step_cells"] = layers[-1]["step_cells"][list(sampled)]
+    stacked = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
+    return {**stacked, "cells": np.array(labels), "cell_tokens": owned.sum(1)}
+
+
+def read_lens(trace: Trace, rows: Sequence[int]) -> dict[str, Float[Tensor, " layer"]]:
+    """Each block's output decoded as if it were the last: KL from the final distribution, and the share of
+    the final top tokens that it already has.
+    """
+    adapter, positions = trace.adapter, list(rows)
+    states = torch.stack([trace["residual", layer + 1][positions] for layer in range(adapter.n_layers)])
+    final = adapter.logits(states[-1]).log_softmax(-1)
+    expected, top = final.exp(), final.topk(TOP_TOKENS).indices
+    divergence, overlap = [], []
+    for some in states.split(max(1, LENS_ROWS // len(positions))):
+        lens = adapter.logits(some.flatten(0, 1)).log_softmax(-1).unflatten(0, some.shape[:2])
+        divergence.append((expected * (final - lens)).sum(-1).mean(-1))
+        same = lens.topk(TOP_TOKENS).indices[..., None] == top[:, None]
+        overlap.append(same.any(-1).float().mean((1, 2)))
+    return {"kl": torch.cat(divergence), "top_overlap": torch.cat(overlap)}
+
+
+def count_experts(trace: Trace, positions: range) -> Int[Tensor, "layer expert"]:
+    """How often each routed expert is chosen at these positions, in each layer that has experts."""
+    experts = trace.adapter.experts
+    assert experts is not None
+    chosen = (trace["experts", layer][positions.start : positions.stop] for layer in experts.layers)
+    return torch.stack([one.flatten().bincount(minlength=experts.routed) for one in chosen])

@@ -1,0 +1,171 @@
+"""Putting a question to a chat model in three segments, and reading the answer out of its response."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from cellmech.errors import InputError, check_choice
+from cellmech.tables.formats import FORMATS, render
+from cellmech.tables.marked import Span, Writer
+from cellmech.tasks.benchmarks import Question, is_correct
+from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.prompt import Prompt
+from cellmech.tasks.tokens import Tokens
+
+Questions = Sequence[Question | Lookup]
+
+SEGMENTS = ("system", "table", "question", "template")
+OUTCOMES = ("right", "wrong", "no final answer", "cut off")
+
+SYSTEM = "You are a careful assistant who answers questions accurately."
+_SHORT = "the answer alone, with no sentence around it. If it has several parts, put | between them."
+_VERDICT = "one word: true or false."
+_THINK = 'Think step by step, in three short sentences at most. Then write a last line with "Answer:" and '
+_CALCULATE = "Solve this step by step, briefly. Then write a last line of the form: #### number"
+
+_MARKED = re.compile(r"answer\**:[\s*]*([^\s*].*)", re.IGNORECASE)
+_IN_PROSE = re.compile(r"answer is\b[:\s*]*([^:\s*].*)", re.IGNORECASE)
+_NUMBER = re.compile(r"####\s*\$?(-?\d[\d,]*(?:\.\d+)?)")
+_FIRST_LINE = re.compile(r"\s*(\S.*)")
+
+
+class Limits(NamedTuple):
+    """How many new tokens a direct answer, and a step-by-step one, may take."""
+
+    answer: int = 64
+    reasoning: int = 512
+
+
+LIMITS = Limits()
+
+
+class Answer(NamedTuple):
+    """`span` is where the final answer lies in the response, if it has one."""
+
+    outcome: str
+    items: tuple[str, ...] = ()
+    span: Span = Span(0, 0)
+
+
+@dataclass(frozen=True)
+class Posed:
+    """A question in one format and style. `cell` is the one cell that holds its answer, if there is one."""
+
+    question: Question
+    format: str
+    reasoning: bool
+    limit: int
+    cell: tuple[int, int] | None
+
+    @property
+    def id(self) -> str:
+        return f"{self.question.id} {self.format} {'reasoning' if self.reasoning else 'direct'}"
+
+    @property
+    def table_id(self) -> str:
+        """A question with no table is its own unit of statistics."""
+        return self.question.table.id if self.question.table else self.question.id
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of tossing a coin, or of guessing a row in the right column."""
+        if self.question.source == "tabfact":
+            return 0.5
+        return 1 / len(self.question.table.rows) if self.question.table and self.cell else 0.0
+
+    def _request(self) -> tuple[str, str]:
+        """The text before the question's own words, and after them."""
+        table = self.question.table
+        if table is None:
+            return "Problem: ", f"\n{_CALCULATE}"
+        title = f"The table's title is: {table.title}\n" * bool(table.title)
+        lead = _THINK if self.reasoning else "Reply with "
+        if self.question.source == "tabfact":
+            return f"{title}Statement: ", f"\nAccording to the table, is it true? {lead}{_VERDICT}"
+        return f"{title}Question: ", f"\nUse the table. {lead}{_SHORT}"
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        """All that depends on the style follows the table, so the two styles share their beginning."""
+        out, (before, after) = Writer(), self._request()
+        out.write(SYSTEM, "system")
+        out.write("\n\n")
+        with out.span("user"):
+            if self.question.table:
+                out.write("Table:\n")
+                out.write(render(self.question.table, self.format), "table")
+            with out.span("question"):
+                out.write(before)
+                out.write(self.question.question, "wording")
+                out.write(after)
+        out.write("\nReasoning:" if self.reasoning else "\nAnswer:")
+        text = out.finish()
+        return Prompt(text, text.spans, chat=True)
+
+    def read(self, response: str, finished: bool = True) -> Answer:
+        """The final answer is a direct response's first line, from "answer is" if it says so. After
+        reasoning it is the line after the first "Answer:", or else after the last "answer is"; in
+        arithmetic, the number after "####". A response that the token limit cut off has none.
+        """
+        if not finished:
+            return Answer("cut off")
+        if self.question.table is None:
+            found = _NUMBER.search(response)
+        elif self.reasoning:
+            found = _MARKED.search(response) or [None, *_IN_PROSE.finditer(response)][-1]
+        else:
+            line = _FIRST_LINE.match(response)
+            found = line and (_IN_PROSE.search(response, 0, line.end()) or line)
+        items = _items(found[1]) if found else ()
+        if self.question.source == "tabfact":
+            items = tuple(re.findall(r"\w+", " ".join(items))[:1])
+        if not found or not items:
+            return Answer("no final answer")
+        return Answer("right" if is_correct(self.question, items) else "wrong", items, Span(*found.span(1)))
+
+
+def _items(line: str) -> tuple[str, ...]:
+    parts = (part.strip().strip("*`").removesuffix(".").strip("*` ") for part in line.split("|"))
+    return tuple(filter(None, parts))
+
+
+def reasoning_ended(response: str) -> bool:
+    """Whether the line with the final answer is complete."""
+    found = _MARKED.search(response) or _NUMBER.search(response)
+    return found is not None and "\n" in response[found.end() :]
+
+
+def pose(
+    example: Question | Lookup, format: str = "markdown", reasoning: bool = False, limits: Limits = LIMITS
+) -> Posed:
+    """A question with no table is always worked step by step."""
+    check_choice("format", format, FORMATS)
+    if min(limits) < 1:
+        raise InputError(f"A response needs room for at least 1 token; got {tuple(limits)}.")
+    if isinstance(example, Lookup):
+        question = Question(example.id, "generated", str(example.question), example.answers, example.table)
+        cell = example.cell if example.task == "single" else None
+    elif isinstance(example, Question):
+        question, cell = example, example.answer_cell
+    else:
+        raise InputError(
+            f"Expected questions from cm.read_benchmark or cm.generate, not {type(example).__name__}."
+        )
+    reasoning = reasoning or question.table is None
+    return Posed(question, format, reasoning, limits[reasoning], cell)
+
+
+def segment_of_tokens(tokens: Tokens) -> Int[np.ndarray, " position"]:
+    """Each token's index in `SEGMENTS`. A token that straddles two goes to the table before the question,
+    and to either before the template, which takes all that is left.
+    """
+    segment = np.full(len(tokens), SEGMENTS.index("template"))
+    for name in ("system", "question", "table"):
+        if name in tokens.text.spans:
+            segment[tokens.touching(name)] = SEGMENTS.index(name)
+    return segment
