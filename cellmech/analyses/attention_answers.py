@@ -40,9 +40,7 @@ def _holding(posed: Posed, row: Record) -> dict[str, Bool[np.ndarray, " cell"]]:
     items = row["items"].tolist()
     said = replace(posed.question, answers=items, canonical=()) if items else None
     return {
-        "answer": np.array(
-            [origins.get(cell, cell) == origins.get(posed.cell or cell, posed.cell) for cell in cells]
-        ),
+        "answer": np.array([origins.get(cell, cell) == origins.get(posed.cell or cell, posed.cell) for cell in cells]),
         "response": np.array([bool(said and text.strip() and is_correct(said, [text])) for text in texts]),
     }
 
@@ -117,9 +115,7 @@ def match_attention(
         "response's cell": shares("cell_attention", "response", layer=analysis.layers),
         "concentration": records.array([np.log(row["table_tokens"]) for row in rows]) - entropy,
     }
-    areas = {
-        name: drawn_auroc(-signal.sel(layer=band).mean("layer"), ~right) for name, signal in signals.items()
-    }
+    areas = {name: drawn_auroc(-signal.sel(layer=band).mean("layer"), ~right) for name, signal in signals.items()}
     return analysis.result(
         variables
         | estimate("focus", focus)

@@ -87,12 +87,8 @@ def follow_attention(
     steps = range(len(row["written"]))
     texts = [[storable(text) for text in line] for line in (table.header, *table.rows)]
     variables = {
-        "attention": xr.DataArray(
-            attention, {"layer": analysis.layers, "drawn_step": row["sampled"], **grid}
-        ),
-        "ratio": xr.DataArray(
-            row["ratio"], {"layer": analysis.layers, "step": steps, "segment": [*SEGMENTS]}
-        ),
+        "attention": xr.DataArray(attention, {"layer": analysis.layers, "drawn_step": row["sampled"], **grid}),
+        "ratio": xr.DataArray(row["ratio"], {"layer": analysis.layers, "step": steps, "segment": [*SEGMENTS]}),
         "written": xr.DataArray(row["written"], {"step": steps}),
         "text": xr.DataArray(texts, grid),
         "response": records.stack("response"),

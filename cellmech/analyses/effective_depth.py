@@ -39,9 +39,7 @@ def measure_depth(
     if kl_threshold <= 0 or not 0 <= overlap_threshold < 1:
         raise InputError("The KL threshold must be positive, and the overlap's at least 0 and under 1.")
     thresholds = {"kl_threshold": kl_threshold, "overlap_threshold": overlap_threshold}
-    analysis = begin(
-        model, "effective-depth", reasoning=reasoning, format=format, limits=limits, **thresholds
-    )
+    analysis = begin(model, "effective-depth", reasoning=reasoning, format=format, limits=limits, **thresholds)
     styles = {"tables": False} | ({"tables, step by step": True} if reasoning else {})
     variants = [[pose(one, format, style, limits) for one in questions] for style in styles.values()]
     tasks = dict(zip(styles, observe(analysis, *variants), strict=True))
@@ -54,6 +52,4 @@ def measure_depth(
     settled = {"overlap": drawn_means(overlap) > overlap_threshold, "kl": drawn_means(kl) < kl_threshold}
     depth = first_layer(side_by_side("rule", settled)).where(drawn_means(kl).notnull().all("layer"))
     gap = summarise("depth_gap", depth - depth.sel(task="maths", drop=True)) if maths else {}
-    return analysis.result(
-        estimate("top_overlap", overlap) | estimate("kl", kl) | summarise("depth", depth) | gap
-    )
+    return analysis.result(estimate("top_overlap", overlap) | estimate("kl", kl) | summarise("depth", depth) | gap)

@@ -34,9 +34,7 @@ def twin_distance(
         return distance.diagonal() * others.sum(1) / (distance * others).sum(1)
 
 
-def _flattened(
-    states: Float[np.ndarray, "format example d_model"], seed: int
-) -> Float[np.ndarray, "example format 2"]:
+def _flattened(states: Float[np.ndarray, "format example d_model"], seed: int) -> Float[np.ndarray, "example format 2"]:
     points = np.concatenate(states)
     perplexity = min(PERPLEXITY, max(1, (len(points) - 1) / 3))
     places = TSNE(perplexity=perplexity, init="random", random_state=seed).fit_transform(points)
@@ -93,9 +91,7 @@ def compare_reasoning(
     variants = [[pose(one, format, reasoning, limits) for one in questions] for reasoning in STYLES.values()]
     named = dict(zip(STYLES, observe(analysis, *variants), strict=True))
     ratios = {
-        steps: side_by_side(
-            "style", {style: segment_ratio(analysis, own, only) for style, own in named.items()}
-        )
+        steps: side_by_side("style", {style: segment_ratio(analysis, own, only) for style, own in named.items()})
         for steps, only in (("all tokens", False), ("final answer", True))
     }
     ratio = side_by_side("steps", ratios).sel(segment="table", drop=True)

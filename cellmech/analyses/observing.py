@@ -144,9 +144,7 @@ def _observe_batch(runner: Runner, batch: Sequence[Encoded]) -> list[Measured]:
         traces = []
         for one in reasoned:
             # One at a time, so that each direct trace is freed as soon as its table has been copied.
-            run = Run(
-                one.tokens.ids, base=bases.pop((one.posed.question.id, one.posed.format), None), keep=KEEP
-            )
+            run = Run(one.tokens.ids, base=bases.pop((one.posed.question.id, one.posed.format), None), keep=KEEP)
             traces += runner.run([run], room=one.posed.limit)
         finish(reasoned, decode(runner, traces, [one.posed.limit for one in reasoned], reasoning_ended))
     return [records[one.posed.id] for one in batch]
@@ -180,7 +178,5 @@ def by_task(arrays: dict[str, xr.DataArray]) -> xr.DataArray:
         for values in arrays.values()
         for example, table in zip(values["example"].to_numpy(), values["table"].to_numpy(), strict=True)
     }
-    aligned = {
-        task: values.drop_vars("table").reindex(example=list(tables)) for task, values in arrays.items()
-    }
+    aligned = {task: values.drop_vars("table").reindex(example=list(tables)) for task, values in arrays.items()}
     return side_by_side("task", aligned).assign_coords(table=("example", list(tables.values())))

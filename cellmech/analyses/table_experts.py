@@ -10,18 +10,18 @@ from torch import Tensor
 
 from cellmech.analyses.interventions import answer_under
 from cellmech.analyses.mapping import Analysis
-from cellmech.analyses.observing import begin, by_task, observe, side_by_side
+from cellmech.analyses.observing import begin, by_task, observe
 from cellmech.analyses.readouts import count_experts
 from cellmech.engine.adapter import Experts, Model
 from cellmech.engine.edits import Edit, by_layer
 from cellmech.engine.trace import Trace
 from cellmech.errors import InputError, NotApplicableError, check_choice
-from cellmech.hashing import fraction
+from cellmech.results.experts import drawn_overlap, most_used
 from cellmech.results.heads import matched_random
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.result import Result
-from cellmech.results.statistics import drawn_means, entropy, most_used, summarise
+from cellmech.results.statistics import drawn_means, entropy, summarise
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
 
 # Far below any router's logits, but finite, as the engine needs.
@@ -37,14 +37,6 @@ def _experts_of(analysis: Analysis) -> Experts:
 def _shares(records: Records, name: str, experts: Experts) -> xr.DataArray:
     counts = records.stack(name, layer=experts.layers, expert=range(experts.routed))
     return counts / counts.sum("expert")
-
-
-def _halves(share: xr.DataArray) -> dict[str, xr.DataArray]:
-    """The table tokens' shares on two halves of the tables, each missing on the other half."""
-    own = share.sel(task="tables", drop=True)
-    tables = set(own["table"].to_numpy()[own.notnull().any(["layer", "expert"]).to_numpy()])
-    first = own["table"].isin(sorted(tables, key=lambda table: fraction("halves", str(table)))[::2])
-    return {"first": own.where(first), "second": own.where(~first)}
 
 
 def find_experts(
@@ -76,16 +68,12 @@ def find_experts(
         tasks["maths"] = _shares(problems, "wording_experts", experts)
     share = by_task(tasks)
     drawn = drawn_means(share)
-    used = most_used(drawn, count)
-    chosen = used.sel(task="tables", drop=True)
-    first, second = (most_used(drawn_means(half), count) for half in _halves(share).values())
-    common = {task: chosen * used.sel(task=task, drop=True) for task in tasks if task != "tables"}
-    overlap = side_by_side("against", common | {"other tables": first * second}).sum("expert", skipna=False)
+    chosen = most_used(drawn.sel(task="tables", draw=0, drop=True), count)
     return analysis.result(
         estimate("share", share)
         | summarise("entropy", entropy(drawn, "expert"))
-        | summarise("overlap", overlap)
-        | {"overlap_chance": xr.DataArray(count**2 / experts.routed), "table_expert": chosen.isel(draw=0)},
+        | summarise("overlap", drawn_overlap(share, count))
+        | {"overlap_chance": xr.DataArray(count**2 / experts.routed), "table_expert": chosen},
         shared_experts=experts.shared,
         experts_per_token=experts.per_token,
     )
@@ -134,9 +122,7 @@ def reroute_experts(
         for expert in own:
             check_choice("An expert", expert, range(known.routed))
         if not 1 <= len(own) <= known.routed - known.per_token:
-            raise InputError(
-                f"Avoid 1 to {known.routed - known.per_token} experts in a layer; got {len(own)}."
-            )
+            raise InputError(f"Avoid 1 to {known.routed - known.per_token} experts in a layer; got {len(own)}.")
     sets = {"table experts": chosen}
     sets |= {f"random {n + 1}": random_experts(chosen, known.routed, (seed, n)) for n in range(controls)}
     analysis.settings["experts"] = [[name, sorted(banned.items())] for name, banned in sets.items()]

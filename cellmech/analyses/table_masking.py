@@ -65,8 +65,6 @@ def mask_table(
     for layer in (layer for band in bands.values() for layer in band):
         analysis.adapter.check_layer(layer)
     analysis.settings["bands"] = [[name, list(band)] for name, band in bands.items()]
-    conditions = {
-        name: partial(hide, layers=band, when=when, readers=readers) for name, band in bands.items()
-    }
+    conditions = {name: partial(hide, layers=band, when=when, readers=readers) for name, band in bands.items()}
     _, variables = answer_under(analysis, [pose(one, format, limits=limits) for one in questions], conditions)
     return analysis.result(variables)

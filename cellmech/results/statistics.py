@@ -52,10 +52,3 @@ def entropy(shares: xr.DataArray, dim: str) -> xr.DataArray:
 def thirds(layers: xr.DataArray) -> list[list[int]]:
     """The early, middle and late layers."""
     return [part.tolist() for part in np.array_split(layers.to_numpy(), 3)]
-
-
-def most_used(shares: xr.DataArray, count: int) -> xr.DataArray:
-    """A 1 at each layer's `count` experts of largest share. Ties go to the earlier expert."""
-    shares = shares.transpose(..., "expert")
-    rank = np.argsort(np.argsort(-shares.to_numpy(), axis=-1, kind="stable"), axis=-1)
-    return shares.copy(data=rank < count).where(shares.notnull())

@@ -15,8 +15,9 @@ from cellmech.analyses.retrieval_heads import compare_heads, find_retrieval_head
 from cellmech.analyses.table_experts import find_experts, reroute_experts
 from cellmech.analyses.table_masking import mask_table
 from cellmech.hashing import fraction
+from cellmech.results.experts import most_used
 from cellmech.results.result import Ranking, Result
-from cellmech.results.statistics import most_used, thirds
+from cellmech.results.statistics import thirds
 from cellmech.study.settings import Settings
 from cellmech.study.steps import CHOOSING, Context, Step
 from cellmech.tasks.benchmarks import Question, read_benchmark
@@ -100,9 +101,7 @@ def _depth(context: Context) -> Result:
 
 
 def _experts(context: Context) -> Result:
-    return find_experts(
-        context.model, _questions(context), _sample(context.settings, True), **_asking(context)
-    )
+    return find_experts(context.model, _questions(context), _sample(context.settings, True), **_asking(context))
 
 
 def _formats(context: Context) -> Result:
@@ -126,9 +125,7 @@ def _rerouting(context: Context) -> Result:
     held_out = {one.question.id for one in testing}
     tested = thinned([one for one in questions if one.id in held_out], settings, of=len(questions))
     controls = 2 if settings.quick else 5
-    return reroute_experts(
-        context.model, tested, experts, controls=controls, seed=settings.seed, **_asking(context)
-    )
+    return reroute_experts(context.model, tested, experts, controls=controls, seed=settings.seed, **_asking(context))
 
 
 def _note(settings: Settings) -> str:
@@ -179,8 +176,6 @@ STEPS = [
     Step("effective-depth", "When is the prediction settled?", _depth, note=_maths_note),
     Step("table-experts", "Which experts read tables?", _experts, note=_maths_note),
     Step("table-formats", "Markdown against HTML", _formats, note=_thinned_note),
-    Step(
-        "expert-rerouting", "Are the table experts needed?", _rerouting, ("table-experts",), _rerouting_note
-    ),
+    Step("expert-rerouting", "Are the table experts needed?", _rerouting, ("table-experts",), _rerouting_note),
     Step("table-masking", "Which layers need to see the table?", _masking, note=_thinned_note),
 ]

@@ -153,9 +153,7 @@ def pose(
     elif isinstance(example, Question):
         question, cell = example, example.answer_cell
     else:
-        raise InputError(
-            f"Expected questions from cm.read_benchmark or cm.generate, not {type(example).__name__}."
-        )
+        raise InputError(f"Expected questions from cm.read_benchmark or cm.generate, not {type(example).__name__}.")
     reasoning = reasoning or question.table is None
     return Posed(question, format, reasoning, limits[reasoning], cell)
 

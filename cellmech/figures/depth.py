@@ -1,0 +1,35 @@
+"""Figures of the logit lens."""
+
+import plotly.graph_objects as go
+
+from cellmech.figures.attention import by_label, level
+from cellmech.figures.charts import View, in_words, lines
+from cellmech.results.result import Result
+
+
+def _figures(result: Result) -> dict[str, go.Figure]:
+    overlap = lines(result.data, "top_overlap", "task", "Top-5 tokens shared with the output", "share")
+    kl = lines(result.data, "kl", "task", "Divergence from the output", "KL, nats")
+    return {
+        "overlap": level(overlap, result.settings["overlap_threshold"], "threshold"),
+        "kl": level(kl, result.settings["kl_threshold"], "threshold"),
+    }
+
+
+def _finding(result: Result) -> str:
+    found = [
+        f"On {task}, the prediction settles in layer {in_words(data.sel(rule='overlap'), 'depth', '.0f')} by "
+        f"overlap, and in layer {in_words(data.sel(rule='kl'), 'depth', '.0f')} by KL."
+        for task, data in by_label(result.data, "task").items()
+    ]
+    return f"{' '.join(found)} The last layer is {result.data.sizes['layer'] - 1}."
+
+
+VIEWS = {
+    "effective-depth": View(
+        _figures,
+        "Each layer's output is decoded as if it were the last, and compared with the real output. The depth is "
+        "the first layer at which a curve crosses the dotted line.",
+        _finding,
+    )
+}

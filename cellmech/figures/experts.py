@@ -1,0 +1,54 @@
+"""Figures of the experts that read tables."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from cellmech.figures.attention import level, loss_figures, loss_finding
+from cellmech.figures.charts import View, box_heads, heatmap, lines
+from cellmech.results.result import Result
+
+
+def _figures(result: Result) -> dict[str, go.Figure]:
+    data, count = result.data, result.settings["count"]
+    title = f"Each expert's share of table tokens; top {count} boxed"
+    shares = heatmap(data.sel(task="tables"), "share", "expert", "layer", title, centred=False)
+    chosen = np.argwhere(data["table_expert"].transpose("layer", "expert").to_numpy())
+    entropy = lines(data, "entropy", "task", "Entropy of the experts' shares", "nats")
+    overlap = lines(data, "overlap", "against", "Table experts that are also the most used on…", "experts")
+    return {
+        "shares": box_heads(shares, [(int(data["layer"][row]), int(expert)) for row, expert in chosen]),
+        "entropy": level(entropy, float(np.log(data.sizes["expert"])), "even use"),
+        "overlap": level(overlap, float(data["overlap_chance"]), "chance").update_yaxes(range=[0, count * 1.05]),
+    }
+
+
+def _finding(result: Result) -> str:
+    data, shared = result.data, result.provenance["shared_experts"]
+    overlaps = ", ".join(
+        f"{float(own.mean()):.1f} with {own['against'].item()}"
+        for own in data["overlap"].transpose("against", ...)
+        if own.notnull().all()
+    )
+    return (
+        f"Table tokens use the fewest experts in layer {int(data['entropy'].sel(task='tables').idxmin())}. Of "
+        f"a layer's {result.settings['count']} table experts, it shares on average {overlaps}; chance gives "
+        f"{float(data['overlap_chance']):.1f}."
+        + f" Every token also passes through {shared} shared expert(s), which are not counted."
+        * bool(shared)
+    )
+
+
+VIEWS = {
+    "table-experts": View(
+        _figures,
+        "A layer's shares sum to 1. “Questions” are the words of the table questions themselves, as a control "
+        "for ordinary prose. “Other tables” compares two halves of the tables: the most that can be expected.",
+        _finding,
+    ),
+    "expert-rerouting": View(
+        lambda result: loss_figures(result, "Keeping table tokens from some experts"),
+        "Table tokens go to their next best experts instead. Random sets are as large, in the same layers, but "
+        "are less used: compare each loss with the share of the router's choices that was displaced.",
+        loss_finding,
+    ),
+}

@@ -1,0 +1,105 @@
+"""Figures of one format against another, and of reasoning against direct answers."""
+
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from cellmech.figures.attention import by_label, in_percent, level, unanswered
+from cellmech.figures.charts import COLOURS, View, add_line, bars, canvas, in_words, lines, literal
+from cellmech.results.result import Result
+
+
+def _scatter(result: Result) -> go.Figure:
+    points = result.data["tsne"]
+    layers = points["drawn_layer"].to_numpy()
+    grid = make_subplots(1, len(layers), subplot_titles=[f"layer {layer}" for layer in layers])
+    figure = canvas("t-SNE of the prompt's last token", height=340, figure=grid)
+    for column, layer in enumerate(layers, start=1):
+        for colour, symbol, name in zip(
+            COLOURS, ("circle-open", "x-thin-open"), points["format"].to_numpy(), strict=False
+        ):
+            x, y = points.sel(drawn_layer=layer, format=name).transpose("axis", "example").to_numpy()
+            figure.add_scatter(
+                x=x,
+                y=y,
+                text=[literal(example) for example in points["example"].to_numpy()],
+                hoverinfo="text",
+                mode="markers",
+                marker={"color": colour, "symbol": symbol, "size": 8, "line_width": 1.5},
+                name=name,
+                legendgroup=name,
+                showlegend=column == 1,
+                row=1,
+                col=column,
+            )
+    frame = {
+        "showticklabels": False,
+        "showgrid": False,
+        "zeroline": False,
+        "ticks": "",
+        "showline": True,
+        "mirror": True,
+        "linecolor": "#ccc",
+    }
+    return (
+        figure.update_xaxes(frame).update_yaxes(frame).update_annotations(font_size=12).update_layout(margin={"t": 70})
+    )
+
+
+def _format_figures(result: Result) -> dict[str, go.Figure]:
+    data = result.data
+    entropy = lines(data, "entropy", "format", "Entropy of attention within the table", "nats")
+    for name, own in by_label(data, "format").items():
+        level(entropy, float(own["even_entropy"]), f"uniform over {name}")
+    distance = canvas("Distance between a question's two formats", "layer", "relative distance", height=320)
+    add_line(distance, data, "twin_distance", "distance", COLOURS[2])
+    return {
+        "entropy": entropy,
+        "ratio": in_percent(lines(data, "ratio", "format", "Attention on the table", "share of the prompt's")),
+        "tsne": _scatter(result),
+        "distance": level(distance, 1, "as far as other tables").update_layout(showlegend=False),
+    }
+
+
+def _format_finding(result: Result) -> str:
+    found = [
+        f"In {name}, accuracy is {in_words(data, 'accuracy', '.0%')} and table entropy averages "
+        f"{float(data['entropy'].mean()):.2f} nats, of a possible {float(data['even_entropy']):.2f}."
+        for name, data in by_label(result.data, "format").items()
+    ]
+    return f"{' '.join(found)} {unanswered(result.data)}"
+
+
+def _reasoning_figures(result: Result) -> dict[str, go.Figure]:
+    data = result.data
+    ratio = canvas("Attention on the table", "layer", "share of the prompt's")
+    for colour, (style, own) in zip(COLOURS, by_label(data, "style").items(), strict=False):
+        for dash, (steps, part) in zip(("solid", "dash"), by_label(own, "steps").items(), strict=True):
+            add_line(ratio, part, "ratio", f"{style}, {steps}", colour, dash)
+    gain = lines(data, "gain", "steps", "Chain of thought less direct", "gain in the table's share")
+    endings = bars(by_label(data, "style"), "count", "How responses ended", "responses")
+    return {"ratio": in_percent(ratio), "gain": in_percent(gain), "endings": endings.update_layout(height=300)}
+
+
+def _reasoning_finding(result: Result) -> str:
+    found = [
+        f"{style.capitalize()}: accuracy is {in_words(data, 'accuracy', '.0%')}, and the table gets "
+        f"{float(data['ratio'].sel(steps='all tokens').mean()):.0%} of the attention. {unanswered(data)}"
+        for style, data in by_label(result.data, "style").items()
+    ]
+    return " ".join(found)
+
+
+VIEWS = {
+    "table-formats": View(
+        _format_figures,
+        "A format with more tokens has more to spread attention over, so read each entropy against its dotted "
+        "line. t-SNE does not keep distances; the last chart measures them, and falls as the formats converge.",
+        _format_finding,
+    ),
+    "chain-of-thought": View(
+        _reasoning_figures,
+        "Reasoning quotes the table, which alone raises attention to it. The final answer's tokens are free of "
+        "that, but only responses that reach a final answer have any.",
+        _reasoning_finding,
+    ),
+}

@@ -1,0 +1,57 @@
+"""Figures of the heads that copy from prose, and of those that carry the table."""
+
+import plotly.graph_objects as go
+
+from cellmech.figures.attention import by_label
+from cellmech.figures.charts import View, box_heads, heatmap, in_words, literal
+from cellmech.figures.rankings import best_heads, head_map
+from cellmech.results.result import Result
+
+
+def _overlap_figures(result: Result) -> dict[str, go.Figure]:
+    figures = {}
+    for name, data in by_label(result.data, "ranking").items():
+        title = f"Scores of the {literal(name)}; top {result.settings['k']} retrieval heads boxed"
+        signed = bool((data["importance"] < 0).any())
+        figure = heatmap(data, "importance", "head", "layer", title, centred=signed)
+        figures[name] = box_heads(figure, result.provenance["heads"])
+    return figures
+
+
+def _overlap_finding(result: Result) -> str:
+    found = [
+        f"The top {result.settings['k']} retrieval heads and {name} have {in_words(data, 'overlap', '.0%')} in "
+        f"common; random heads would have {float(data['overlap_chance']):.0%}, and random heads of the same "
+        f"layers {float(data['layer_chance']):.0%}."
+        for name, data in by_label(result.data, "ranking").items()
+    ]
+    return f"{' '.join(found)} Those retrieval heads score {in_words(result.data, 'top_score')} on average."
+
+
+def _retrieval_finding(result: Result) -> str:
+    recall = f"The model predicts {in_words(result.data, 'recall', '.0%')} of the passwords' tokens."
+    if not result.data["score"].any():
+        return f"{recall} No head copies any, so this ranking means nothing."
+    return f"{recall} {best_heads(result, 'retrieval score')}"
+
+
+VIEWS = {
+    "retrieval-heads": View(
+        lambda result: {"heads": head_map(result, "Retrieval score", centred=False, limit=1)},
+        "A password is hidden in prose and then asked for. A head scores for each of its tokens that the model "
+        "predicts while the head attends most to that very token. Above 0.1 it is called a retrieval head.",
+        _retrieval_finding,
+    ),
+    "table-heads": View(
+        lambda result: {"heads": head_map(result, "Norm of what each head writes from the table", centred=False)},
+        "Attention to table tokens, weighted by their values and projected into the residual stream. Deeper "
+        "layers write larger vectors, whatever they read.",
+        lambda result: best_heads(result, "contribution from the table"),
+    ),
+    "retrieval-overlap": View(
+        _overlap_figures,
+        "Boxes on dark squares are heads that serve both purposes. The retrieval heads were found on prose with "
+        "no table in it.",
+        _overlap_finding,
+    ),
+}
