@@ -1,3 +1,4 @@
+from . import claims as claims
 from . import hooks as hooks
 from .analyses.ablation import ablate as ablate
 from .analyses.answers import measure_accuracy as measure_accuracy

@@ -1,10 +1,12 @@
 """Options and fixtures for testing claims. pytest loads this for every run, so it imports nothing heavy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
+
+from cellmech.errors import AnalysisFailedError, CellmechError, InconclusiveError, NotApplicableError
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,8 +23,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _or_stop(make: Callable[[], Any]) -> Any:
     """A user's mistake ends the run with one line, rather than with a traceback for every claim."""
-    from cellmech.errors import CellmechError
-
     try:
         return make()
     except CellmechError as error:
@@ -60,21 +60,28 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
 
     from cellmech.engine.models import checksum
     from cellmech.hashing import digest
+    from cellmech.study.folder import settings_in
     from cellmech.study.running import Study
-    from cellmech.study.settings import settings_for
 
     preset, tables = (pytestconfig.getoption(f"cellmech_{option}") for option in ("preset", "tables"))
-    settings, model = (
-        _or_stop(lambda: settings_for(preset, tables=tables)),
-        request.getfixturevalue("cellmech_model"),
-    )
+    model = request.getfixturevalue("cellmech_model")
     if not folder:
-        key = "cellmech-" + digest(
-            model.cfg.model_name, type(model).__name__, str(model.cfg.dtype), checksum(model), preset
-        )
-        cache = getattr(pytestconfig, "cache", None)
+        identity = model.cfg.model_name, type(model).__name__, str(model.cfg.dtype), checksum(model)
+        key, cache = f"cellmech-{digest(identity, preset, tables)}", getattr(pytestconfig, "cache", None)
         folder = cache.mkdir(key) if cache else request.getfixturevalue("tmp_path_factory").mktemp(key)
-    return _or_stop(lambda: Study(model, settings, Path(folder)))
+    path = Path(str(folder))
+    return _or_stop(lambda: Study(model, settings_in(path, preset, tables=tables), path))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    """A claim of the user's own is skipped where what it reads is inconclusive or not applicable."""
+    try:
+        return (yield)
+    except (InconclusiveError, NotApplicableError) as error:
+        if isinstance(error, AnalysisFailedError) or "cellmech_results" not in getattr(item, "fixturenames", ()):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

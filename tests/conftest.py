@@ -21,6 +21,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("architecture", tiny.LOADABLE)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"folder_of", "trained"} & set(item.fixturenames) and "open_page" not in item.fixturenames:
+            item.add_marker("model")
+
+
 @pytest.fixture(scope="session")
 def folder_of(tmp_path_factory):
     """The folder of a tiny model, by architecture."""
@@ -78,6 +85,18 @@ def trained():
         if os.environ.get("CI"):
             raise
         pytest.skip(f"the trained model is not to be had: {error}")
+
+
+@pytest.fixture(scope="session")
+def random_study(folder_of, tmp_path_factory):
+    """The folder of a whole quick study, on a model whose random weights are large enough to give gaps."""
+    from cellmech.cli import main
+
+    out = tmp_path_factory.mktemp("study")
+    model = folder_of("olmoe", num_hidden_layers=6, initializer_range=0.3)
+    options = ["--tables", "30", "--questions", "6", "--stage-two", "2-3", "--dtype", "float32"]
+    assert main(["study", "--model", model, "--out", str(out), *options]) == 0
+    return out
 
 
 @pytest.fixture(scope="session")

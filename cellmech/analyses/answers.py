@@ -80,6 +80,8 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     named = {
         f"{name}/{e.id}" if len(groups) > 1 else e.id: name for name, group in groups.items() for e in group
     }
+    for name, own in groups.items():
+        analysis.excluded |= {f"{name}/{key}": reason for key, reason in getattr(own, "excluded", {}).items()}
     flat = [example for group in groups.values() for example in group]
     if len(named) < len(flat):
         raise InputError("Two examples have the same id, so one would be counted twice. Drop the repeat.")

@@ -13,7 +13,7 @@ from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.adapter import Model
 from cellmech.engine.edits import Edit, by_layer, replace_heads
 from cellmech.engine.sweeps import Contrast, baselines, contrasts, sweep
-from cellmech.errors import Excluded, InputError, check_choice
+from cellmech.errors import Excluded, InputError, NoExamplesError, check_choice
 from cellmech.results.heads import matched_random
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Head, Result
@@ -135,6 +135,8 @@ def patch_index_heads(
     names = ["chosen", *(f"random {n + 1}" for n in range(controls))]
     original, moved = (records.array([row["ends"][end] for row in records.rows]) for end in range(2))
     change, gap = records.stack("patched", token=TOKEN_KINDS, head_set=names) - moved, original - moved
+    if not (moved >= MIN_GAP).any():
+        raise NoExamplesError("In no rearranged table does the model prefer the right answer, so none can be lost.")
     margin, usable = moved.where(moved >= MIN_GAP), gap.where(gap >= MIN_GAP)
     return analysis.result(
         estimate("loss", -change / margin, margin)
@@ -142,5 +144,6 @@ def patch_index_heads(
         | estimate("effect", change / usable, usable)
         | estimate("gap", gap)
         | estimate("margin", moved)
-        | {"weight": margin}
+        | {"weight": margin, "with_margin": margin.count(), "with_gap": usable.count()},
+        head_sets=dict(zip(TOKEN_KINDS, sets, strict=True)),
     )

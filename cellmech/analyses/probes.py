@@ -117,7 +117,10 @@ def _fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) ->
     if analysis.settings["penalty"] <= 0:
         raise InputError(f"The ridge penalty must be positive; got {analysis.settings['penalty']}.")
     # Questions about one table have the same table tokens, which would otherwise count twice.
-    examples = list({example.table_id: example for example in reversed(examples)}.values())[::-1]
+    first = {example.table_id: example for example in reversed(examples)}
+    analysis.excluded |= getattr(examples, "excluded", {})
+    analysis.excluded |= {e.id: "its table is probed already" for e in examples if first[e.table_id] is not e}
+    examples = [example for example in examples if first[example.table_id] is example]
     held_out, training = (
         splits.split(examples, HELD_OUT) if analysis.settings["split"] == "table" else (examples, examples)
     )

@@ -1,25 +1,24 @@
 """CL's semantic binding, on single cells and on several rows (3.2, 6.2 and C.2)."""
 
+import math
+
 import xarray as xr
 
 from cellmech.claims.common import concentrated, held_out, over, reused, third
 from cellmech.claims.verdicts import Check, above, below, claim
+from cellmech.results.intervals import Interval
 from cellmech.results.saved_run import Evidence
 
 
-def _early_top1(evidence: Evidence, axis: str) -> tuple[xr.DataArray, xr.DataArray]:
-    """In the first third of the layers, and its gain over the embedding."""
-    top1 = evidence["binding"].data["top1_by_example"].sel(axis=axis, drop=True)
-    early = over(top1, third(evidence, 0))
-    return early, early - top1.sel(layer=0, drop=True)
-
-
 def _binds(evidence: Evidence, axis: str) -> list[Check]:
-    early, gain = _early_top1(evidence, axis)
-    return [
-        above("top-1 accuracy, first third of layers", early, 0.9),
-        above("its gain over layer 0", gain, 0),
-    ]
+    top1 = evidence["binding"].data["top1_by_example"].sel(axis=axis, drop=True)
+    early, embedding = over(top1, third(evidence, 0)), top1.sel(layer=0, drop=True)
+    gain = above("its gain over layer 0", early - embedding, 0)
+    if embedding.mean() > 0.9:
+        # Then no model could pass, and failing would say nothing about this one.
+        label = f"its gain over layer 0, where identical words already give {float(embedding.mean()):.2f}"
+        gain = Check(label, Interval(gain.measured.value, math.nan, math.nan), "above", 0)
+    return [above("top-1 accuracy, first third of layers", early, 0.9), gain]
 
 
 @claim("CL 3.2, Figure 3a", "top-1 accuracy nears 1 in early layers")

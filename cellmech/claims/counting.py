@@ -9,40 +9,40 @@ from cellmech.results.saved_run import Evidence
 
 
 def _r2(
-    evidence: Evidence, axis: str, token: str, part: int, format: str = "markdown", target: str = "index"
+    evidence: Evidence, axis: str, token: str, layers: range, format: str = "markdown", target: str = "index"
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """Each table's R² over a third of the layers, and its weight. Fixed layers, so that no peak is picked."""
+    """Each table's R² over some layers, and its weight. The probes' own peak is never picked."""
     data = evidence[f"probes-{format}"].data.sel(axis=axis, token=token, target=target, drop=True)
-    return over(data["r2_by_example"], third(evidence, part)), data["weight"]
+    return over(data["r2_by_example"], layers), data["weight"]
 
 
 def _readable(evidence: Evidence, axis: str, threshold: float, format: str = "markdown") -> list[Check]:
-    r2, weight = _r2(evidence, axis, "cell", 1, format)
+    r2, weight = _r2(evidence, axis, "cell", evidence.stages.locating, format)
     position = (
         evidence[f"probes-{format}"]
         .data["position_r2_by_example"]
         .sel(axis=axis, token="cell", target="index")
     )
     return [
-        above(f"R² at cells in {format}, middle third of layers", r2, threshold, weight),
+        above(f"R² at cells in {format}, Stage II", r2, threshold, weight),
         above("less that of position alone", r2 - position, 0, weight),
     ]
 
 
 def _shuffled(evidence: Evidence, axis: str) -> Check:
-    r2, weight = _r2(evidence, axis, "cell", 1, target="shuffled")
+    r2, weight = _r2(evidence, axis, "cell", evidence.stages.locating, target="shuffled")
     return below("R² for shuffled labels", r2, 0.25, weight)
 
 
 @claim("CL 4.1, Figure 6", "R² peaks at 0.95")
 def columns_are_linearly_readable(evidence: Evidence) -> list[Check]:
-    """A linear probe reads a cell's column index in the middle layers."""
+    """A linear probe reads a cell's column index in Stage II."""
     return [*_readable(evidence, "column", 0.9), _shuffled(evidence, "column")]
 
 
 @claim("CL 4.1, Figure 6", "R² peaks at 0.81")
 def rows_are_linearly_readable(evidence: Evidence) -> list[Check]:
-    """A linear probe reads a cell's row index in the middle layers."""
+    """A linear probe reads a cell's row index in Stage II."""
     return [*_readable(evidence, "row", 0.75), _shuffled(evidence, "row")]
 
 
@@ -51,13 +51,13 @@ def rows_are_linearly_readable(evidence: Evidence) -> list[Check]:
 )
 def columns_read_better_than_rows(evidence: Evidence) -> list[Check]:
     """Columns are read better than rows, even as raw indices, which have no cap."""
-    (column, _), (row, _) = (_r2(evidence, axis, "cell", 1) for axis in ("column", "row"))
+    (column, _), (row, _) = (_r2(evidence, axis, "cell", evidence.stages.locating) for axis in ("column", "row"))
     return [above("column R² less row R², table by table", column - row, 0)]
 
 
 def _step(evidence: Evidence, axis: str, pattern: str) -> xr.DataArray:
     steps = evidence["probes-markdown"].data["step_by_example"].sel(axis=axis, pattern=pattern, drop=True)
-    return over(steps, third(evidence, 1))
+    return over(steps, evidence.stages.locating)
 
 
 @claim("CL 4.1, Figure 7a", "the read column climbs along a row, and resets at its end")
@@ -90,7 +90,7 @@ def counting_drifts(evidence: Evidence) -> list[Check]:
 
 def _delimiters_lead(evidence: Evidence, format: str) -> Check:
     (delimiter, weight), (cell, _) = (
-        _r2(evidence, "column", token, 0, format) for token in ("delimiter", "cell")
+        _r2(evidence, "column", token, third(evidence, 0), format) for token in ("delimiter", "cell")
     )
     return above(f"delimiters' early R² less cells' in {format}", delimiter - cell, 0, weight)
 
@@ -98,7 +98,7 @@ def _delimiters_lead(evidence: Evidence, format: str) -> Check:
 @claim("CL 4.2, Figure 6", "R² passes 0.95 at once on delimiters, and after layer 14 on cells")
 def delimiters_count_first(evidence: Evidence) -> list[Check]:
     """In early layers the column is readable at delimiters, and better than at cells."""
-    r2, weight = _r2(evidence, "column", "delimiter", 0)
+    r2, weight = _r2(evidence, "column", "delimiter", third(evidence, 0))
     return [
         above("R² at delimiters, first third of layers", r2, 0.9, weight),
         _delimiters_lead(evidence, "markdown"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import xarray as xr
+from scipy.stats import binomtest
 
 from cellmech.errors import AnalysisFailedError, InconclusiveError, NoExamplesError, NotApplicableError
 from cellmech.results.intervals import Interval, interval
@@ -44,7 +45,15 @@ def measure(values: xr.DataArray, weights: xr.DataArray | None = None) -> Interv
     tables = len(set(values["table"].to_numpy()[values.notnull().to_numpy()]))
     if tables < FEWEST_TABLES:
         raise InconclusiveError(f"measured on {tables} tables, and a verdict needs {FEWEST_TABLES}")
-    return interval(values, weights)
+    found, seen = interval(values, weights), set(values.to_numpy()[values.notnull().to_numpy()].tolist())
+    # On a few right-or-wrong outcomes a bootstrap is too narrow, and where all agree it has no width at all.
+    if seen == {0}:
+        spare = binomtest(0, tables).proportion_ci(method="wilson").high
+        return Interval(0, -spare, spare)
+    if seen <= {0, 1}:
+        wilson = binomtest(round(found.value * tables), tables).proportion_ci(method="wilson")
+        return Interval(found.value, min(found.low, wilson.low), max(found.high, wilson.high))
+    return found
 
 
 def above(label: str, values: xr.DataArray, threshold: float, weights: xr.DataArray | None = None) -> Check:
@@ -95,11 +104,7 @@ class Claim:
             if gated and (reason := self.gate(evidence)):
                 raise InconclusiveError(reason)
             outcome = combine(checks)
-            if (
-                outcome == "holds"
-                and self.presupposes
-                and self.presupposes.judge(evidence, gated).outcome != "holds"
-            ):
+            if self.presupposes and self.presupposes.judge(evidence, gated).outcome != "holds":
                 raise InconclusiveError(f"it presupposes {self.presupposes.name}, which was not shown")
         except AnalysisFailedError as error:
             return Verdict(self, "inconclusive", checks, str(error), broken=True)
@@ -107,7 +112,7 @@ class Claim:
             return Verdict(self, "not applicable", checks, str(error))
         except (InconclusiveError, NoExamplesError) as error:
             return Verdict(self, "inconclusive", checks, str(error))
-        return Verdict(self, outcome, checks, "an interval spans its threshold" * (outcome == "inconclusive"))
+        return Verdict(self, outcome, checks, "a check is undecided" * (outcome == "inconclusive"))
 
 
 def claim(

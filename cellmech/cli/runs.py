@@ -74,8 +74,7 @@ def study(
     trust_remote_code: options.Trust = False,
 ) -> None:
     """Map how a model reads tables, and write the results and a report. Run it again to resume or extend."""
-    from cellmech.study.folder import REPORT, check_folder
-    from cellmech.study.settings import settings_for
+    from cellmech.study.folder import REPORT, check_folder, settings_in
 
     if more_files and not files:
         raise InputError(f"Unexpected argument {more_files[0]}; give table files after --from.")
@@ -86,7 +85,10 @@ def study(
         "header_row": header_row,
         "key": key,
     }
-    settings = settings_for(
+    model = str(Path(model).resolve()) if Path(model).is_dir() else model
+    out = out or Path("runs") / Path(model).name
+    settings = settings_in(
+        out,
         preset,
         tables=tables,
         rows=options.bounds("--rows", rows),
@@ -104,8 +106,6 @@ def study(
         reading=tuple((name, value) for name, value in reading.items() if value is not None),
         benchmarks=_benchmarks(benchmark),
     )
-    model = str(Path(model).resolve()) if Path(model).is_dir() else model
-    out = out or Path("runs") / Path(model).name
     check_folder(out, settings, model)
 
     from cellmech.engine.loading import load_model

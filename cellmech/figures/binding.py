@@ -4,7 +4,7 @@ import plotly.graph_objects as go
 import xarray as xr
 
 from cellmech.figures.charts import COLOURS, GREY, View, bars, canvas, in_words, lines, translucent
-from cellmech.figures.rankings import best_heads, head_map
+from cellmech.figures.rankings import best_heads, head_map, shared_heads
 from cellmech.results.result import Result
 from cellmech.tasks.scoring import CLASSES
 
@@ -87,7 +87,7 @@ def _ablation_finding(result: Result) -> str:
     return (
         f"{data['fill'].item().capitalize()} ablation of the {len(result.settings['heads'])} chosen heads takes accuracy from "
         f"{in_words(data, 'baseline_accuracy', '.0%')} to {in_words(data.sel(head_set='chosen'), 'accuracy', '.0%')}. "
-        f"Matched random sets leave {random}."
+        f"Matched random sets leave {random}.{shared_heads(result.provenance['head_sets'].values())}"
     )
 
 

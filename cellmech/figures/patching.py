@@ -15,7 +15,7 @@ _ENDS = ("", "_low", "_high")
 _LAST_TABLE_REGION = 11
 
 
-def _labelled_columns(result: Result) -> tuple[xr.Dataset, list[str]]:
+def _labelled_columns(result: Result) -> xr.Dataset:
     """The effects side by side, with the last token apart from the rest of its region."""
     data = result.data
     names = zip(data["region"].to_numpy(), data["region_name"].to_numpy(), strict=True)
@@ -29,11 +29,11 @@ def _labelled_columns(result: Result) -> tuple[xr.Dataset, list[str]]:
             e: np.c_[v[:, kept], data["end_effect" + e].to_numpy()[:, parts]] for e, v in columns.items()
         }
     variables = {"effect" + end: (("layer", "region"), values) for end, values in columns.items()}
-    return xr.Dataset(variables, {"layer": data["layer"], "region": labels}), labels
+    return xr.Dataset(variables, {"layer": data["layer"], "region": labels})
 
 
 def _stage_map(result: Result) -> dict[str, go.Figure]:
-    data, labels = _labelled_columns(result)
+    data = _labelled_columns(result)
     change, protocol = result.settings["change"], result.settings["protocol"]
     how = {"swap": "headers swapped", "question": "question changed", "question-first": "question first"}
     title = (
@@ -65,7 +65,7 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
 
 
 def _stage_finding(result: Result) -> str:
-    data, _ = _labelled_columns(result)
+    data = _labelled_columns(result)
     strong = [
         f"{name} ({layer_span(range(layers[0], layers[-1] + 1))})"
         for name, layers in (

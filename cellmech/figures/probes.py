@@ -6,7 +6,7 @@ import xarray as xr
 from plotly.subplots import make_subplots
 
 from cellmech.figures.charts import COLOURS, GREY, View, add_line, bars, canvas, in_words
-from cellmech.figures.rankings import best_heads, head_map
+from cellmech.figures.rankings import best_heads, head_map, shared_heads
 from cellmech.results.result import Result
 
 _AXES = ("column", "row")
@@ -96,8 +96,10 @@ def _patching_finding(result: Result) -> str:
     data = result.data.sel(head_set="chosen")
     delimiter, cell = (in_words(data.sel(token=token), "change") for token in _TOKENS)
     return (
-        f"From a margin of {in_words(data, 'margin')} logits, patching the delimiter heads changes it by {delimiter}, and "
-        f"the cell heads by {cell}. Eq. 1 would divide these by a gap of {in_words(data, 'gap')}."
+        f"From a margin of {in_words(data, 'margin')} logits, patching the delimiter heads changes it by "
+        f"{delimiter}, and the cell heads by {cell}. The bars use the {int(data['with_margin'])} examples that "
+        f"have a margin to lose. Eq. 1 would divide by a gap of {in_words(data, 'gap')}, which is large enough "
+        f"in {int(data['with_gap'])}.{shared_heads(result.provenance['head_sets']['delimiter'])}"
     )
 
 

@@ -1,5 +1,7 @@
 """What every ranking of heads shares, and the overlap of two."""
 
+from collections.abc import Iterable
+
 import plotly.graph_objects as go
 
 from cellmech.figures.charts import COLOURS, View, box_heads, canvas, heatmap, in_words
@@ -34,6 +36,13 @@ def best_heads(result: Result, what: str, count: int = 3) -> str:
         for head in result.top(min(count, result.data[result.ranked_by].size))
     ]
     return f"The heads with the largest {what} are {', '.join(best)}."
+
+
+def shared_heads(sets: Iterable[list[list[int]]]) -> str:
+    """A caveat, where the chosen set, which comes first, fills so much of a layer that its controls overlap it."""
+    chosen, control, *_ = sets
+    shared = sum(head in chosen for head in control)
+    return f" Each random set includes {shared} of the chosen heads, for lack of others in their layers." * bool(shared)
 
 
 def _overlap_figures(result: Result) -> dict[str, go.Figure]:

@@ -18,7 +18,8 @@ class Interval(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:.2f} [{self.low:.2f}, {self.high:.2f}]"
+        bounds = "no interval" if np.isnan(self.low) else f"{self.low:.2f}, {self.high:.2f}"
+        return f"{self.value:.2f} [{bounds}]"
 
 
 def resamples(tables: Sequence[str]) -> Float[np.ndarray, "draw example"]:

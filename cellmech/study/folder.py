@@ -9,7 +9,7 @@ from typing import Any
 from cellmech.errors import InputError
 from cellmech.files import check_writable, write_text
 from cellmech.results.saved_run import FORMAT_VERSION, MANIFEST, read_manifest
-from cellmech.study.settings import Settings
+from cellmech.study.settings import EXTENT, Settings, settings_for
 
 REPORT = "report.html"
 
@@ -34,20 +34,30 @@ def check_folder(folder: Path, settings: Settings, model_name: str) -> dict[str,
     return manifest
 
 
-def open_manifest(folder: Path, settings: Settings, model: Mapping[str, Any]) -> dict[str, Any]:
-    """The manifest to go on with: the new settings, and the analyses that the folder already has."""
+def settings_in(folder: Path, preset: str, **changes: Any) -> Settings:
+    """A preset with changes. How much to do, where not given, stays as the folder's study had it."""
+    if (folder / MANIFEST).is_file():
+        stored = read_manifest(folder)["settings"]
+        if (changes.get("tables") or stored["tables"]) < stored["tables"]:
+            remedy = "ask for at least as many, or choose another --out"
+            raise InputError(f"{folder} holds a different study, of {stored['tables']} tables; {remedy}.")
+        changes |= {name: _frozen(stored[name]) for name in EXTENT if not changes.get(name)}
+    return settings_for(preset, **changes)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def open_manifest(folder: Path, settings: Settings, model: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The manifest to go on with, and the settings that differ from those of the analyses already in it."""
     earlier = check_folder(folder, settings, model["name"])
-    if earlier:
-        _refuse_differences(
-            folder, earlier["model"], {key: model[key] for key in ("dtype", "backend", "checksum")}
-        )
-    analyses = earlier["analyses"] if earlier else {}
-    return {
-        "format_version": FORMAT_VERSION,
-        "model": model,
-        "settings": asdict(settings),
-        "analyses": analyses,
-    }
+    manifest = {"format_version": FORMAT_VERSION, "model": model, "settings": asdict(settings), "analyses": {}}
+    if not earlier:
+        return manifest, []
+    _refuse_differences(folder, earlier["model"], {key: model[key] for key in ("dtype", "backend", "checksum")})
+    changed = [name for name in EXTENT if _frozen(earlier["settings"][name]) != getattr(settings, name)]
+    return manifest | {"analyses": earlier["analyses"]}, changed
 
 
 def write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:

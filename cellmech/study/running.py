@@ -4,7 +4,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -25,11 +25,11 @@ from cellmech.errors import (
 from cellmech.figures.report import Section, result_section, study_report
 from cellmech.files import write_text
 from cellmech.results.records import RecordStore
-from cellmech.results.result import Result
+from cellmech.results.result import Result, load_result
 from cellmech.results.saved_run import Evidence, SavedRun
 from cellmech.study.examples import study_examples
 from cellmech.study.folder import REPORT, open_manifest, write_manifest
-from cellmech.study.plan import STEPS
+from cellmech.study.plan import STEPS, outdated_by
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Context, Step
 from cellmech.tasks.counterfactuals import nothing_left
@@ -45,17 +45,29 @@ class Study(SavedRun):
         runner = Runner(model, retain=RETAINED)
         settings = settings.for_model(runner.adapter.n_layers * runner.adapter.n_heads)
         examples, notices = study_examples(settings)
-        manifest = open_manifest(folder, settings, describe(model) | {"checksum": checksum(model)})
+        manifest, changed = open_manifest(folder, settings, describe(model) | {"checksum": checksum(model)})
         super().__init__(folder, manifest | {"notices": notices})
         self.context = Context(model, settings, examples, self)
         self._workspace = Workspace(runner, RecordStore(folder / "records"))
         self._attempted: set[str] = set()
         self._drawn: dict[str, Section] = {}
         self._check_model(runner)
+        self._set_aside(outdated_by(changed))
+
+    def _set_aside(self, outdated: set[str]) -> None:
+        """Results that are outdated or unreadable wait to be made again, from their records where those fit."""
+        for name, entry in self.manifest["analyses"].items():
+            if entry["status"] == "done" and name not in outdated:
+                with suppress(InputError):
+                    self.results[name] = load_result(self.path(name))
+            if name in outdated or (entry["status"] == "done" and name not in self.results):
+                entry["status"] = "waiting"
 
     def _check_model(self, runner: Runner) -> None:
         for layer in self.stage_two or ():
             runner.adapter.check_layer(layer)
+        if self.context.settings.chat and not runner.encoder.tokenizer.chat_template:
+            raise InputError("This model has no chat template; leave out --chat.")
         if heads := self.context.settings.heads:
             with working_in(self._workspace):
                 take_heads(Analysis(self.context.model, "ablation"), heads, None, ())

@@ -8,6 +8,9 @@ from cellmech.results.heads import family_size
 from cellmech.tables.formats import FORMATS
 from cellmech.tables.generator import size_range
 
+# The settings that may change between runs in one folder.
+EXTENT = ("tables", "swap_pairs", "questions", "controls", "top", "stage_two", "heads", "benchmarks")
+
 
 @dataclass(frozen=True)
 class Settings:
