@@ -2,11 +2,39 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures import answers, binding, coordinates, patching, probes, rankings
+from cellmech.figures import (
+    answers,
+    attention,
+    attention_case,
+    binding,
+    coordinates,
+    depth,
+    experts,
+    explanation,
+    input_design,
+    patching,
+    probes,
+    rankings,
+    retrieval,
+)
 from cellmech.figures.charts import View, bars, heatmap, literal
 from cellmech.results.result import Result
 
-_MODULES = (answers, binding, coordinates, patching, probes, rankings)
+_MODULES = (
+    answers,
+    attention,
+    attention_case,
+    binding,
+    coordinates,
+    depth,
+    experts,
+    explanation,
+    input_design,
+    patching,
+    probes,
+    rankings,
+    retrieval,
+)
 
 VIEWS: dict[str, View] = {kind: view for module in _MODULES for kind, view in module.VIEWS.items()}
 

@@ -18,6 +18,8 @@ from cellmech.results.saved_run import SavedRun
 
 # What a comparison overlays: analysis, measure, title, axis label, and the cell of the other dimensions.
 OVERLAYS: list[tuple[str, str, str, str, dict[str, Any]]] = [
+    ("attention-dynamics", "ratio", "Attention to the table", "share of attention", {"segment": "table"}),
+    ("attention-dynamics", "entropy", "Entropy of attention within the table", "nats", {}),
     ("stages-column-swap", "effect", "Swap map: the target cell", "effect", {"region": 10}),
     ("stages-column-swap", "end_effect", "Swap map: the last token", "effect", {"part": "last token"}),
     (
@@ -74,9 +76,7 @@ def _warnings(run: SavedRun) -> list[str]:
         warnings.append(f"Whether this model can do the task is unknown: {reason}.")
     analyses = run.manifest["analyses"].values()
     warnings += [
-        f"{e['title']}: {e['status']}. {e['message']}"
-        for e in analyses
-        if e["status"] in ("failed", "skipped")
+        f"{e['title']}: {e['status']}. {e['message']}" for e in analyses if e["status"] in ("failed", "skipped")
     ]
     if waiting := [entry["title"] for entry in analyses if entry["status"] == "waiting"]:
         warnings.append(f"{len(waiting)} analyses have not finished yet. The next is “{waiting[0]}”.")
@@ -92,11 +92,7 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
         for name, own in zip(runs, verdicts, strict=True)
     ]
     # A claim whose analyses were never run has nothing to show but its count.
-    rows = [
-        row
-        for row in zip(*verdicts, strict=True)
-        if any(v.checks or "was not run" not in v.reason for v in row)
-    ]
+    rows = [row for row in zip(*verdicts, strict=True) if any(v.checks or "was not run" not in v.reason for v in row)]
     unrun = len(verdicts[0]) - len(rows)
     return render_page(
         "report.html",
@@ -120,9 +116,7 @@ def study_report(run: SavedRun, drawn: dict[str, Section] | None = None) -> str:
     for name, result in run.finished():
         if name not in drawn:
             drawn[name] = result_section(name, run.manifest["analyses"][name], result)
-    reading = (
-        "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
-    )
+    reading = "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
     circuit = overview.circuit_map(run)
     finding = overview.stages_in_words(overview.stages_of(run))
     glance = Section(
@@ -140,9 +134,7 @@ def comparison_report(runs: Sequence[SavedRun]) -> str:
     if len(set(names)) < len(names):
         names = [f"{name} ({run.folder})" for name, run in zip(names, runs, strict=True)]
     named = dict(zip(names, runs, strict=True))
-    reading = (
-        "Depth is a layer's number divided by the model's count of layers, so models of any size line up."
-    )
+    reading = "Depth is a layer's number divided by the model's count of layers, so models of any size line up."
     overlays = [overview.overlay(named, *plot, **cell) for *plot, cell in OVERLAYS]  # type: ignore[arg-type]
     sections = [
         Section(
