@@ -10,6 +10,7 @@ from .analyses.binding import measure_binding as measure_binding
 from .analyses.binding import rank_alignment_heads as rank_alignment_heads
 from .analyses.coordinates import rank_coordinate_heads as rank_coordinate_heads
 from .analyses.effective_depth import measure_depth as measure_depth
+from .analyses.explaining import show_regions as show_regions
 from .analyses.index_patching import patch_index_heads as patch_index_heads
 from .analyses.input_design import compare_formats as compare_formats
 from .analyses.input_design import compare_reasoning as compare_reasoning
@@ -29,6 +30,8 @@ from .analyses.table_masking import mask_table as mask_table
 from .engine.loading import load_model as load_model
 from .errors import CellmechError as CellmechError
 from .errors import CellmechWarning as CellmechWarning
+from .explanation import Explanation as Explanation
+from .explanation import explain as explain
 from .results.heads import compare_rankings as compare_rankings
 from .results.result import Head as Head
 from .results.result import Ranking as Ranking

@@ -1,0 +1,60 @@
+"""What kind of answer one response is, for cells as people write them. It needs no model."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from cellmech.tables.marked import HEADER
+from cellmech.tables.names import fold
+from cellmech.tables.table import Table
+from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.scoring import cells_saying, classify, first_line
+
+Cell = tuple[int, int]
+
+
+class Judgement(NamedTuple):
+    """`sources` are the other cells that hold a wrong answer, the likeliest first."""
+
+    outcome: str
+    sources: tuple[Cell, ...] = ()
+
+
+def as_written(example: Lookup, cell: Cell) -> str:
+    """A cell as the model sees it, with the format's escapes."""
+    return example.prompt.part(("cell", *cell))
+
+
+def _respelled(example: Lookup, spell: Callable[[Cell], str]) -> Lookup:
+    rows, columns = example.table.shape
+    header, *body = [[spell((row, column)) for column in range(columns)] for row in range(HEADER, rows)]
+    return replace(example, table=Table(header, body, key=example.table.key))
+
+
+def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
+    """One of the study's classes, or a finer name for what a study counts as not in the table.
+    A cell may be given with the format's escapes or without them.
+    """
+    said, right = first_line(response), fold(example.answers[0])
+    if not right and not response.partition("\n")[0].strip():
+        return Judgement("exact")
+    if not finished:
+        return Judgement("cut off")
+    if not said:
+        return Judgement("no answer")
+    grid = (*example.table.rows, example.table.header)
+    written = _respelled(example, lambda cell: as_written(example, cell))
+    folded = _respelled(example, lambda cell: fold(grid[cell[0]][cell[1]]))
+    for spelled, text in ((example, said), (written, said), (folded, fold(said))):
+        outcome = classify(spelled, text)
+        if outcome == "exact":
+            return Judgement("right but for case" if spelled is folded else "exact")
+        if outcome != "not in table":
+            return Judgement(outcome, tuple(cells_saying(spelled.table, text, example.cell)))
+    if any(fold(text).startswith(fold(said)) for text in (right, written.answers[0])):
+        return Judgement("start of the cell")
+    # "5" is not among the words of "4.5" or "-5".
+    if right and re.search(rf"(?<![\w.,-]){re.escape(right)}(?![.,]?\w)", fold(said)):
+        return Judgement("cell and more")
+    return Judgement("not in table")

@@ -1,0 +1,112 @@
+"""The figures and the page of one explanation."""
+
+from typing import Any
+
+import plotly.graph_objects as go
+
+from cellmech.figures import diagnosis
+from cellmech.figures.charts import COLOURS, GREY, View, box_heads, canvas, heatmap, literal
+from cellmech.figures.pages import render_page
+from cellmech.results.result import Result
+from cellmech.tables.names import quoted
+
+SHOWN_HEADERS = 12
+LABEL_LENGTH = 28
+ASKED, OTHER = COLOURS[:2]
+
+
+def _binding(result: Result, axis: str) -> go.Figure:
+    shares = diagnosis.binding_shares(result, axis).to_series()
+    asked = result.provenance["cell"][axis == "column"]
+    shown = shares[shares.index.isin([*shares.index[:SHOWN_HEADERS], asked])]
+    names = [diagnosis.header_of(result, axis, index) for index in shown.index]
+    title = f"{axis.title()} headers" + f" ({len(shown)} of {len(shares)})" * (len(shown) < len(shares))
+    figure = canvas(title, "share of attention; dotted: even", height=130 + 22 * len(shown))
+    # Bars are placed by number, since headers may repeat.
+    figure.add_bar(
+        x=shown.to_numpy(),
+        y=list(range(len(shown))),
+        orientation="h",
+        marker_color=[ASKED if index == asked else GREY for index in shown.index],
+        customdata=[literal(name) for name in names],
+        hovertemplate="%{customdata}: %{x:.1%}<extra></extra>",
+    )
+    labels = [literal(name[:LABEL_LENGTH] + "…" * (len(name) > LABEL_LENGTH)) for name in names]
+    figure.update_yaxes(
+        tickvals=list(range(len(shown))), ticktext=labels, autorange="reversed", showgrid=False, zeroline=False
+    )
+    return figure.add_vline(1 / len(shares), line={"dash": "dot", "width": 1}).update_xaxes(tickformat=".0%")
+
+
+def _lens(result: Result) -> go.Figure:
+    data, notes = result.data, result.provenance
+    versus_asked = notes["cell"] is not None and notes.get("lens_versus") == notes["cell"]
+    roles = ("the model's answer", "the asked cell" if versus_asked else "the rival")
+    colours = (OTHER, ASKED) if versus_asked else (ASKED, OTHER)
+    figure = canvas("Rank in the vocabulary under the logit lens", "layer", "rank (1 is the first choice)", 360)
+    tops = [literal(quoted(token)) for token in data["lens_top"].to_numpy()]
+    for index, token in enumerate(notes["lens_tokens"]):
+        own = data.isel(candidate=index)
+        figure.add_scatter(
+            x=data["layer"].to_numpy(),
+            y=own["lens_rank"].to_numpy(),
+            name=f"{literal(quoted(token))}, {roles[index]}",
+            mode="lines+markers",
+            line={"color": colours[index], "dash": ("solid", "dash")[index]},
+            customdata=list(zip(own["lens_probability"].to_numpy().tolist(), tops, strict=True)),
+            hovertemplate="layer %{x}: rank %{y}, probability %{customdata[0]:.2g}"
+            "<br>first choice: %{customdata[1]}<extra></extra>",
+        )
+    figure.add_vline(notes["appears"], line={"dash": "dot", "width": 1})
+    figure.update_xaxes(dtick=1 + data.sizes["layer"] // 41)
+    figure.update_yaxes(type="log", autorange="reversed", dtick=1)
+    return figure.update_layout(showlegend=True, legend={"orientation": "h", "y": -0.2})
+
+
+def _heads(result: Result) -> go.Figure:
+    # With a floor on the scale, rounding errors stay pale.
+    limit = max(float(abs(result.data["push"]).max()), 2 * diagnosis.smallest_push(result))
+    title = "Push in logits: red towards the asked cell, blue towards the rival"
+    figure = heatmap(result.data, "push", "head", "layer", title, limit=limit)
+    return box_heads(figure, [*diagnosis.pushing_heads(result, 1), *diagnosis.pushing_heads(result, -1)])
+
+
+def figures(result: Result) -> dict[str, go.Figure]:
+    found = {"lens": _lens(result)}
+    found |= {axis: _binding(result, axis) for axis in ("row", "column") if f"{axis}_binding" in result.data}
+    return found | ({"heads": _heads(result)} if "push" in result.data else {})
+
+
+def _marks(result: Result) -> dict[tuple[int, ...], str]:
+    notes = result.provenance
+    marks = {tuple(notes["contrast"]["rival"]): "rival"} if "contrast" in notes else {}
+    marks |= {tuple(cell): "answered" for cell in notes["sources"]}
+    return marks | ({tuple(notes["cell"]): "asked"} if notes["cell"] else {})
+
+
+def explanation_page(result: Result) -> str:
+    data, peak = result.data, diagnosis.most_attended(result)
+    grid: dict[str, Any] = {
+        "rows": list(zip(data["row"].to_numpy().tolist(), data["text"].to_numpy().tolist(), strict=True)),
+        "marks": _marks(result),
+        "attention": [[float(f"{weight:.3g}") for weight in layer.ravel()] for layer in data["attention"].to_numpy()],
+        "layer": peak[1] if peak else 0,
+    }
+    return render_page(
+        "explain.html",
+        notes=result.provenance,
+        findings=diagnosis.diagnose(result),
+        figures=figures(result),
+        grid=grid,
+        formats=diagnosis.format_rows(result) if "format_outcome" in data else [],
+        verdict=diagnosis.verdict,
+        quoted=quoted,
+        smallest_push=diagnosis.smallest_push(result),
+    )
+
+
+VIEWS = {
+    "explanation": View(
+        figures, "One prompt, so there are no intervals.", lambda result: diagnosis.diagnose(result)["answer"]
+    )
+}
