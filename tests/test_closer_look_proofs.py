@@ -113,9 +113,7 @@ def test_the_lens_equals_plain_decoding_and_ends_at_the_logits(architecture, mod
     scaling = getattr(reference.config, "logits_scaling", 1)
     for layer, hidden in enumerate(plain.output.hidden_states[1:-1]):
         lens = (reference.lm_head(norm(hidden[0, plain.steps])) / scaling).log_softmax(-1)
-        common = [
-            len({*a.topk(5)[1].tolist()} & {*b.topk(5)[1].tolist()}) for a, b in zip(lens, final, strict=True)
-        ]
+        common = [len({*a.topk(5)[1].tolist()} & {*b.topk(5)[1].tolist()}) for a, b in zip(lens, final, strict=True)]
         assert_allclose(data["kl"][layer], (final.exp() * (final - lens)).sum(-1).mean(), **CLOSE)
         assert_allclose(data["top_overlap"][layer], np.mean(common) / 5, **CLOSE)
     assert_allclose([data["kl"][-1], data["top_overlap"][-1]], [0, 1], atol=1e-5)
@@ -202,9 +200,7 @@ def test_masking_after_the_softmax_equals_zeroing_in_a_hook(llama):
     hooks = [("blocks.1.attn.hook_pattern", lambda pattern, hook: pattern.index_fill(-1, table, 0))]
     with torch.no_grad():
         clean, masked = (llama.run_with_hooks(ids, fwd_hooks=h)[0, -1].log_softmax(-1) for h in ([], hooks))
-    assert_allclose(
-        data["divergence"].sel(condition="middle"), (clean.exp() * (clean - masked)).sum(), **CLOSE
-    )
+    assert_allclose(data["divergence"].sel(condition="middle"), (clean.exp() * (clean - masked)).sum(), **CLOSE)
 
 
 @pytest.mark.parametrize("architecture", MOE)
@@ -254,9 +250,7 @@ def test_final_answer_attention_is_that_of_the_answers_own_steps(llama, referenc
     prompt = encoder.encode(posed.prompt)
 
     def scripted(runner, traces, limits, done):
-        (generation,) = generate(
-            runner, [Run([*prompt.ids, *forced["input_ids"][:-1]], keep=EVERYTHING)], [1]
-        )
+        (generation,) = generate(runner, [Run([*prompt.ids, *forced["input_ids"][:-1]], keep=EVERYTHING)], [1])
         return [replace(generation, tokens=forced["input_ids"], text=script, finished=done(script))]
 
     monkeypatch.setattr(observing, "decode", scripted)
@@ -264,9 +258,7 @@ def test_final_answer_attention_is_that_of_the_answers_own_steps(llama, referenc
     ids = torch.tensor([[*prompt.ids, *forced["input_ids"]]])
     weights = torch.cat(reference_of("llama")(ids, output_attentions=True).attentions)
     start = script.index("red")
-    steps = [
-        n for n, (left, right) in enumerate(forced["offset_mapping"]) if left < start + 3 and right > start
-    ]
+    steps = [n for n, (left, right) in enumerate(forced["offset_mapping"]) if left < start + 3 and right > start]
     weights = weights[:, :, [len(prompt) - 1 + step for step in steps], : len(prompt)]
     expected = (weights[..., list(prompt.touching("table"))].sum(-1) / weights.sum(-1)).mean((1, 2))
     assert_allclose(data["ratio"].sel(steps="final answer"), expected, **CLOSE)

@@ -20,14 +20,13 @@ PERPLEXITY = 30
 
 
 def twin_distance(
-    first: Float[np.ndarray, "example d_model"],
-    second: Float[np.ndarray, "example d_model"],
+    states: Float[np.ndarray, "2 example d_model"],
     tables: Sequence[str],
 ) -> Float[np.ndarray, " example"]:
     """How far a question's state is from its own in the other format, over its mean distance from those of
     other tables there: 0 when the format leaves no mark, and 1 when it is all that shows.
     """
-    first, second = (states.astype(float) - first.mean(0) for states in (first, second))
+    first, second = states.astype(float) - states.mean((0, 1))
     squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
     distance, others = np.sqrt(squares.clip(min=0)), np.not_equal.outer(tables, tables)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -67,7 +66,7 @@ def compare_formats(
         return np.array([[row["hidden"][layer] for row in own.rows] for own in paired])
 
     ratio = side_by_side("format", {form: segment_ratio(analysis, own) for form, own in named.items()})
-    distance = np.transpose([twin_distance(*states(layer), tables=records.tables) for layer in layers])
+    distance = np.transpose([twin_distance(states(layer), records.tables) for layer in layers])
     shown = sorted({0, len(layers) // 2, len(layers) - 1})
     points = np.stack([_flattened(states(layer), seed) for layer in shown], axis=1)
     size = both("table_tokens")

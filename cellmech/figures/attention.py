@@ -88,7 +88,14 @@ def _answers_figures(result: Result) -> dict[str, go.Figure]:
         marker = {"symbol": "diamond", "color": "#fff", "size": 9, "line": {"color": "#111", "width": 1.5}}
         hits.update_traces(offsetgroup=name, selector={"name": name})
         hits.add_scatter(
-            x=list(rows), y=chance, mode="markers", marker=marker, name="chance", offsetgroup=name, showlegend=not index
+            x=list(rows),
+            y=chance,
+            mode="markers",
+            marker=marker,
+            name="chance",
+            cliponaxis=False,
+            offsetgroup=name,
+            showlegend=not index,
         )
     auroc = bars({"AUROC": data}, "auroc", "Low attention as a detector of wrong answers", "AUROC")
     return {

@@ -30,8 +30,8 @@ def _finding(result: Result) -> str:
         if own.notnull().all()
     )
     return (
-        f"Table tokens use the fewest experts in layer {int(data['entropy'].sel(task='tables').idxmin())}. Of "
-        f"a layer's {result.settings['count']} table experts, it shares on average {overlaps}; chance gives "
+        f"Table tokens are routed most narrowly in layer {int(data['entropy'].sel(task='tables').idxmin())}. Of "
+        f"a layer's {result.settings['count']} table experts, on average it has in common {overlaps}; chance gives "
         f"{float(data['overlap_chance']):.1f}."
         + f" Every token also passes through {shared} shared expert(s), which are not counted."
         * bool(shared)

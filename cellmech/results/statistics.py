@@ -10,7 +10,7 @@ from cellmech.results.intervals import resamples, weighted_means
 
 def draw_counts(values: xr.DataArray) -> np.ndarray:
     """How often each example counts in each draw. Draw 0 is the sample itself."""
-    return np.vstack([np.ones(values.sizes["example"]), resamples(values["table"].to_numpy())])
+    return np.vstack([np.ones(values.sizes["example"]), resamples(values["table"].to_numpy().tolist())])
 
 
 def drawn_means(values: xr.DataArray) -> xr.DataArray:
