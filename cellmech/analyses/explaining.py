@@ -238,7 +238,7 @@ def explain_one(
 
 
 def show_regions(model: Model, pair: Pair) -> EncodedPair:
-    """A pair as this model's tokenizer cuts it. Jupyter shows each region's text in both prompts."""
-    encoded = pair.encode(encoder_for(model))
-    encoded.regions()
-    return encoded
+    """A pair as this model's tokenizer cuts it: the ids of `clean` and `corrupt`, and the `answer` and
+    `foil` tokens. Where the prompts line up, Jupyter shows each region's text in both.
+    """
+    return pair.encode(encoder_for(model))
