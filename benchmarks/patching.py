@@ -56,7 +56,9 @@ def transformer_lens(model, pair, heads, sample):
         return activation
 
     (_, cache), caching = timed(
-        lambda: model.run_with_cache(clean, names_filter=lambda name: "attn_scores" not in name and "pattern" not in name)
+        lambda: model.run_with_cache(
+            clean, names_filter=lambda name: "attn_scores" not in name and "pattern" not in name
+        )
     )
     values, seconds = timed(
         lambda: patching.generic_activation_patch(
@@ -82,7 +84,11 @@ def main():
     model = cm.load_model(arguments.model, dtype="float32")
     machine = f"{model.cfg.device}, {torch.get_num_threads()} threads, {platform.machine()}"
     print(f"{arguments.model} as {type(model).__name__}, float32, {arguments.size} x {arguments.size}; {machine}\n")
-    print("| Sweep | Tokens | cellmech | TransformerLens, scaled up | Speed-up | Largest difference |\n" + "|---" * 6 + "|")
+    print(
+        "| Sweep | Tokens | cellmech | TransformerLens, scaled up | Speed-up | Largest difference |\n"
+        + "|---" * 6
+        + "|"
+    )
     for name, change, protocol in SWEEPS:
         pair, heads = first_usable_pair(model, arguments.size, change, protocol), change == "both"
         sweep = cm.patch_heads if heads else cm.patch_regions
@@ -93,7 +99,10 @@ def main():
         difference = max(abs(float(found.loc[cell]) - value) for cell, value in expected.items())
         if difference > 1e-3:
             raise SystemExit(f"{name}: the two differ by {difference}.")
-        print(f"| {name} | {len(encoded)} | {ours:.2f} s | {theirs:.0f} s | {theirs / ours:.1f}x | {difference:.0e} |", flush=True)
+        print(
+            f"| {name} | {len(encoded)} | {ours:.2f} s | {theirs:.0f} s | {theirs / ours:.1f}x | {difference:.0e} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

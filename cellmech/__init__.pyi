@@ -21,6 +21,7 @@ from .analyses.patching import patch_regions as patch_regions
 from .analyses.probes import apply_probes as apply_probes
 from .analyses.probes import fit_probes as fit_probes
 from .analyses.probes import rank_index_heads as rank_index_heads
+from .analyses.retrieval_heads import compare_heads as compare_heads
 from .analyses.retrieval_heads import find_retrieval_heads as find_retrieval_heads
 from .analyses.shift_vectors import fit_shift_vectors as fit_shift_vectors
 from .analyses.steering import steer as steer

@@ -39,6 +39,4 @@ def check_writable(path: str | Path) -> None:
         probe.touch()
         probe.unlink()
     except OSError as error:
-        raise InputError(
-            f"Cannot write in {probe.parent}: {error.strerror}. Choose another place."
-        ) from error
+        raise InputError(f"Cannot write in {probe.parent}: {error.strerror}. Choose another place.") from error

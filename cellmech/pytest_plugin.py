@@ -12,9 +12,7 @@ from cellmech.errors import AnalysisFailedError, CellmechError, InconclusiveErro
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cellmech")
     group.addoption("--cellmech-model", metavar="NAME", help="The model whose claims are tested.")
-    group.addoption(
-        "--cellmech-run", metavar="DIR", help="A saved study to test; with a model, where to keep it."
-    )
+    group.addoption("--cellmech-run", metavar="DIR", help="A saved study to test; with a model, where to keep it.")
     group.addoption("--cellmech-preset", default="quick", help="quick or paper.")
     group.addoption("--cellmech-tables", type=int, metavar="N", help="How many tables.")
     group.addoption("--cellmech-dtype", default="auto", help="float32, bfloat16, float16 or auto.")

@@ -119,9 +119,7 @@ def open_page():
         def opened(path):
             page, errors, requests = browser.new_page(offline=True), [], []
             url = Path(path).resolve().as_uri()
-            page.on(
-                "console", lambda message: errors.append(message.text) if message.type == "error" else None
-            )
+            page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
             page.on("pageerror", lambda error: errors.append(str(error)))
             page.on("request", lambda request: requests.append(request.url) if request.url != url else None)
             page.goto(url, timeout=120_000)

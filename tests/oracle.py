@@ -36,9 +36,7 @@ def run(hf, ids, residual=None, z=None, **options):
     with ExitStack() as stack:
         for layer, block in enumerate(blocks(hf)):
             for site, module, edits in (("residual", block, residual), ("z", projection(hf, layer), z)):
-                stack.enter_context(
-                    module.register_forward_pre_hook(hook(site, layer, (edits or {}).get(layer)))
-                )
+                stack.enter_context(module.register_forward_pre_hook(hook(site, layer, (edits or {}).get(layer))))
         return hf(torch.tensor([ids]), use_cache=False, **options), seen
 
 
@@ -58,13 +56,7 @@ def greedy(hf, tokenizer, ids, limit, **edits):
         new.append(int(run(hf, [*ids, *new], **edits)[0].logits[0, -1].argmax()))
         if new[-1] == tokenizer.eos_token_id:
             break
-    return (
-        tokenizer.decode(new, skip_special_tokens=True)
-        .lstrip()
-        .partition("\n")[0]
-        .strip()
-        .replace("\0", "\ufffd")
-    )
+    return tokenizer.decode(new, skip_special_tokens=True).lstrip().partition("\n")[0].strip().replace("\0", "\ufffd")
 
 
 def encoder(model):

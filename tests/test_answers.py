@@ -18,9 +18,7 @@ EXAMPLES = cm.generate(3, (2, 4), 4)
 def test_batched_generation_equals_transformers_one_at_a_time(architecture, model_of, reference_of):
     runner, limits = Runner(model_of(architecture)), [7, 3, 5]
     prompts = [runner.encoder.encode(example.prompt) for example in EXAMPLES]
-    generations = generate(
-        runner, [Run(p.ids, shared=p.shared) for p in prompts], limits, done=lambda text: False
-    )
+    generations = generate(runner, [Run(p.ids, shared=p.shared) for p in prompts], limits, done=lambda text: False)
     for prompt, limit, generation in zip(prompts, limits, generations, strict=True):
         expected = reference_of(architecture).generate(
             torch.tensor([prompt.ids]), max_new_tokens=limit, do_sample=False
@@ -64,9 +62,7 @@ def test_each_fill_equals_ablating_transformers(architecture, model_of, referenc
 
     for name, fill in fills.items():
         for head_set, chosen in result.provenance["head_sets"].items():
-            expected = oracle.greedy(
-                hf, model.tokenizer, asked.tokens.ids, asked.limit, z=edits(fill, chosen)
-            )
+            expected = oracle.greedy(hf, model.tokenizer, asked.tokens.ids, asked.limit, z=edits(fill, chosen))
             assert result.data["response"].sel(fill=name, head_set=head_set).item() == expected
     assert len(set(result.data["response"].values.ravel())) > 3
 
@@ -97,9 +93,7 @@ def test_filler_has_as_many_tokens_as_the_delimiters(llama, format):
     for example in cm.generate(6, 3, 5, format=format):
         noisy = add_noise(oracle.encoder(llama), example, 2, seed=0)
         none, pipes_before, filler_before, pipes_after, filler_after = noisy.prompts
-        assert len(none) < len(pipes_before) == len(filler_before) and len(none) < len(pipes_after) == len(
-            filler_after
-        )
+        assert len(none) < len(pipes_before) == len(filler_before) and len(none) < len(pipes_after) == len(filler_after)
         target, mark = (
             ("cell", *noisy.asked.example.cell),
             {"markdown": "|", "csv": ",", "html": "</td>"}[format],
@@ -134,9 +128,7 @@ def test_index_heads_are_patched_from_the_old_place_to_the_new(llama, reference_
     moved = exchange(example, other)
     assert moved.table.rows[0] == (("Bo", "blue", "Rome") if axis == "row" else ("Ann", "Oslo", "red"))
     assert (moved.answers, str(moved.question)) == (("red",), str(example.question))
-    pair = cm.Pair(example.prompt, moved.prompt, " red", " " + moved.table.rows[0][1]).encode(
-        oracle.encoder(llama)
-    )
+    pair = cm.Pair(example.prompt, moved.prompt, " red", " " + moved.table.rows[0][1]).encode(oracle.encoder(llama))
     data = cm.patch_index_heads(llama, [example], axis, cell_heads=[(1, 2)], delimiter_heads=[(0, 3)]).data
     z, before = oracle.run(hf, pair.clean.ids)[1]["z"], oracle.margin(hf, pair.corrupt.ids, pair)
     source, destination = pair.clean.positions(("cell", 0, 1)), pair.corrupt.positions(("cell", *other))
@@ -145,8 +137,6 @@ def test_index_heads_are_patched_from_the_old_place_to_the_new(llama, reference_
         ("cell", (1, 2), (source, destination)),
         ("delimiter", (0, 3), around),
     ):
-        after = oracle.margin(
-            hf, pair.corrupt.ids, pair, z={layer: oracle.write((new, head), z[layer][old, head])}
-        )
+        after = oracle.margin(hf, pair.corrupt.ids, pair, z={layer: oracle.write((new, head), z[layer][old, head])})
         assert data["change"].sel(token=token, head_set="chosen") == pytest.approx(after - before, abs=1e-5)
         assert abs(after - before) > 3e-5

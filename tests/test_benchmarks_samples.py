@@ -59,9 +59,7 @@ def test_hitab_keeps_every_cell_and_every_level_in_its_own_row():
         while pending:
             node, parents = pending.pop()
             levels = [*parents, raw["texts"][node["row_index"]][node["column_index"]]]
-            assert all(
-                level in " ".join(question.table.rows[node["row_index"] - skipped]) for level in levels
-            )
+            assert all(level in " ".join(question.table.rows[node["row_index"] - skipped]) for level in levels)
             pending += [(child, levels) for child in node["children"]]
 
 

@@ -28,12 +28,9 @@ def test_alignment_and_similarity_by_hand(architecture, model_of, reference_of, 
             [at for index, at in headers.items() if index != asked],
         )
         weights = pattern[:, :, name].mean(2)
-        scores.append(
-            weights[..., headers[asked]].sum(-1) - weights[..., [p for at in others for p in at]].mean(-1)
-        )
+        scores.append(weights[..., headers[asked]].sum(-1) - weights[..., [p for at in others for p in at]].mean(-1))
         by_header.append(
-            weights[..., headers[asked]].mean(-1)
-            - sum(weights[..., at].mean(-1) for at in others) / len(others)
+            weights[..., headers[asked]].mean(-1) - sum(weights[..., at].mean(-1) for at in others) / len(others)
         )
         gold, *rest = (
             torch.cosine_similarity(residual[:, name].mean(1), residual[:, at].mean(1))
@@ -66,18 +63,14 @@ def test_a_planted_alignment_head_is_recovered(tmp_path):
             ):
                 part.weight.zero_()
         attention, unturned = hf.model.layers[1].self_attn, torch.arange(64) % 32 > 3
-        attention.q_proj.weight[128:192] = attention.k_proj.weight[128:192] = 1.5 * torch.diag(
-            unturned.float()
-        )
+        attention.q_proj.weight[128:192] = attention.k_proj.weight[128:192] = 1.5 * torch.diag(unturned.float())
         attention.q_proj.weight[:64], attention.k_proj.weight[:64] = 0.3 * torch.randn(2, 64, 64)
     model, examples = cm.load_model(tiny.save(hf, tmp_path)), cm.generate(30, 4, 4)
     ranking = cm.rank_alignment_heads(model, examples, "row")
     assert ranking.top(1) == [(1, 2)] and ranking.stability(1) == 1
     assert ranking.data["score_low"][1, 2] > 0.25 > 0.05 > ranking.data["score"][1, 0]
     np.testing.assert_allclose(ranking.data["header_score"][0], 0, atol=1e-7)
-    evidence = Evidence(
-        {"row-alignment-heads": ranking, "accuracy": cm.measure_accuracy(model, examples[:1])}
-    )
+    evidence = Evidence({"row-alignment-heads": ranking, "accuracy": cm.measure_accuracy(model, examples[:1])})
     assert CLAIMS["row-alignment-heads-exist"].judge(evidence, gated=False).outcome == "holds"
 
 
@@ -94,9 +87,9 @@ def check_rebuilt_attention(model, hf):
     future = torch.ones(len(trace), len(trace), dtype=torch.bool).triu(1)
     for layer in range(3):
         queries, keys = (unrotated(trace, site, layer, everywhere) for site in ("query", "key"))
-        scores = interaction(
-            runner.adapter, queries, everywhere, keys, everywhere
-        ).cpu() * runner.adapter.score_scale(layer)
+        scores = interaction(runner.adapter, queries, everywhere, keys, everywhere).cpu() * runner.adapter.score_scale(
+            layer
+        )
         torch.testing.assert_close(
             scores.masked_fill(future, -torch.inf).softmax(-1), expected[layer][0], atol=1e-5, rtol=0
         )
@@ -119,17 +112,13 @@ def test_yarns_gain_is_taken_off_too(tmp_path):
     check_rebuilt_attention(model, hf)
     (trace,) = Runner(model).read([oracle.encoder(model).encode("What is the")])
     block = hf.model.layers[0]
-    expected = block.self_attn.q_proj(
-        block.input_layernorm(hf.model.embed_tokens(torch.tensor(trace.tokens[-1])))
-    )
+    expected = block.self_attn.q_proj(block.input_layernorm(hf.model.embed_tokens(torch.tensor(trace.tokens[-1]))))
     torch.testing.assert_close(
         unrotated(trace, "query", 0, [len(trace) - 1]).flatten().cpu(), expected, atol=1e-5, rtol=0
     )
 
 
-@pytest.mark.parametrize(
-    ("task", "query_at"), [("single", "column"), ("multi-column", "column"), ("single", "last")]
-)
+@pytest.mark.parametrize(("task", "query_at"), [("single", "column"), ("multi-column", "column"), ("single", "last")])
 def test_equation_5_by_hand(model_of, reference_of, task, query_at):
     """On qwen3, which has grouped keys and a norm, from the outputs of its own norms."""
     model, hf, examples = model_of("qwen3"), reference_of("qwen3"), cm.generate(20, 2, 4, task=task)
@@ -144,13 +133,9 @@ def test_equation_5_by_hand(model_of, reference_of, task, query_at):
             tokens = oracle.encoder(model).encode(example.prompt)
             oracle.run(hf, tokens.ids)
             for c in keys if example in for_keys else ():
-                keys[c].append(
-                    seen["k"][tokens.positions(("cell", 0, c)) + tokens.positions(("cell", 1, c))].mean(0)
-                )
+                keys[c].append(seen["k"][tokens.positions(("cell", 0, c)) + tokens.positions(("cell", 1, c))].mean(0))
             for c in () if example in for_keys else example.columns:
-                queries[c].append(
-                    seen["q"][tokens.positions(("column", c)) if query_at == "column" else [-1]].mean(0)
-                )
+                queries[c].append(seen["q"][tokens.positions(("column", c)) if query_at == "column" else [-1]].mean(0))
     q, k = (torch.stack([torch.stack(side[c]).mean(0) for c in (1, 2, 3)]) for side in (queries, keys))
     k = k[:, [0, 0, 1, 1]]
     cos, sin = (table[0, :, None] for table in hf.model.rotary_emb(q, torch.tensor([[1, 2, 3]])))

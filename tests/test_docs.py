@@ -46,7 +46,9 @@ def test_commands(page, workspace, folder_of, random_study):
     model = folder_of("llama", initializer_range=0.3)
     shutil.copytree(random_study, "runs/demo", ignore=shutil.ignore_patterns("records"))
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    for _, *arguments in (shlex.split(MODEL.sub(model, line), comments=True) for line in lines if line.startswith("cellmech ")):
+    for _, *arguments in (
+        shlex.split(MODEL.sub(model, line), comments=True) for line in lines if line.startswith("cellmech ")
+    ):
         if arguments[0] in ("study", "explain") and "--model" not in arguments:
             arguments += ["--model", model]
         assert main(arguments) == 0, arguments
@@ -56,6 +58,8 @@ def test_the_reference_lists_every_public_name_command_flag_and_analysis():
     from typer.main import get_command
 
     commands = get_command(app).commands
-    flags = {flag for command in commands.values() for option in command.params for flag in option.opts if flag[0] == "-"}
+    flags = {
+        flag for command in commands.values() for option in command.params for flag in option.opts if flag[0] == "-"
+    }
     names = [*cm.__all__, *cm.hooks.__all__, *commands, *flags, *STEPS]
     assert [name for name in names if not re.search(rf"[`. ]{name}[`( ]", PAGES["reference.md"])] == []

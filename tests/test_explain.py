@@ -127,6 +127,15 @@ def test_the_rival_and_every_push_equal_plain_transformers(llama, reference_of, 
     assert [contrast["lead"], contrast["exchanged_lead"]] == pytest.approx([before, lead(corrupt)], abs=2e-4)
 
 
+def test_half_precision_follows_float32(folder_of, model_of):
+    asked = {"row": "Cy", "column": "code", "compare_formats": True}
+    exact = cm.explain(model_of("llama", style="sentencepiece"), TABLE, **asked).result
+    half = cm.load_model(folder_of("llama", style="sentencepiece"), dtype="bfloat16")
+    rounded = cm.explain(half, TABLE, **asked).result
+    assert rounded.provenance["contrast"]["rival"] == exact.provenance["contrast"]["rival"]
+    np.testing.assert_allclose(rounded.data["push"], exact.data["push"], atol=0.1)
+
+
 def test_formats_are_compared_by_the_probability_of_the_cell(llama, reference_of):
     found = cm.explain(llama, TABLE, row="Cy", column="code", compare_formats=True)
     expected = {
@@ -300,4 +309,12 @@ def test_the_page_in_a_browser(saying, open_page, tmp_path):
         assert page.locator("#shown-layer").text_content() == str(layer)
         np.testing.assert_allclose(opacity, weights / weights.max(), atol=0.02)
         page.locator("#layer").press("ArrowRight")
+    assert errors == [] and requests == []
+
+
+def test_the_page_draws_inside_a_notebooks_frame(saying, open_page, tmp_path):
+    found = cm.explain(saying(" blue"), TABLE, row="Cy", column="color")
+    (tmp_path / "cell.html").write_text(f'<meta charset="utf-8">{found._repr_html_()}', encoding="utf-8")
+    page, errors, requests = open_page(tmp_path / "cell.html")
+    page.frame_locator("iframe").locator("#figure-3 .hm image").wait_for(state="attached")
     assert errors == [] and requests == []

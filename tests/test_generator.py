@@ -19,11 +19,7 @@ def test_the_shipped_benchmark_is_what_the_command_writes(tmp_path):
     lines = (tmp_path / "b.jsonl").read_text().splitlines()
     assert lines == BENCHMARK.read_text().splitlines()
     tables = [json.loads(line)["table"] for line in lines]
-    assert (
-        {len(table["rows"]) for table in tables}
-        == {len(table["header"]) for table in tables}
-        == set(range(4, 21))
-    )
+    assert {len(table["rows"]) for table in tables} == {len(table["header"]) for table in tables} == set(range(4, 21))
     assert {table["header"][0] for table in tables} == {"name", "role", "id"}
 
 
@@ -38,9 +34,7 @@ def test_typed_values_fit_their_column_and_mixed_ones_do_not(seed):
     (typed,), (mixed,) = (cm.generate(1, seed=seed, values=values) for values in ("typed", "mixed"))
 
     def fitting(table):
-        return [
-            row[c] in pool()["categories"][table.header[c]] for row in table.rows for c in table.value_columns
-        ]
+        return [row[c] in pool()["categories"][table.header[c]] for row in table.rows for c in table.value_columns]
 
     assert all(fitting(typed.table)) and sum(fitting(mixed.table)) < len(fitting(mixed.table)) / 2
     assert (typed.table.header, typed.question) == (mixed.table.header, mixed.question)
@@ -65,19 +59,11 @@ def test_every_template_is_used_and_names_the_column_first():
 
 
 def test_the_demonstration_gives_no_answer_away():
-    words = {
-        word.lower()
-        for group in pool().values()
-        if isinstance(group, dict)
-        for v in group.values()
-        for word in v
-    }
+    words = {word.lower() for group in pool().values() if isinstance(group, dict) for v in group.values() for word in v}
     assert not words & {cell.lower() for row in _DEMONSTRATION.rows for cell in row}
 
 
-@pytest.mark.parametrize(
-    "bad", [{"n": 0}, {"rows": (4, 21)}, {"columns": (6, 5)}, {"values": "odd"}, {"format": "x"}]
-)
+@pytest.mark.parametrize("bad", [{"n": 0}, {"rows": (4, 21)}, {"columns": (6, 5)}, {"values": "odd"}, {"format": "x"}])
 def test_bad_arguments_are_refused(bad):
     with pytest.raises(cm.CellmechError):
         cm.generate(**bad)
@@ -122,9 +108,7 @@ def test_a_list_takes_the_class_of_its_first_wrong_item(response, expected):
 
 
 def test_lookups_drawn_from_a_real_table_avoid_repeats_and_blanks():
-    table = cm.Table(
-        ["k", "a", "b"], [["x", "1", ""], ["y", "1", "two words"], ["z", "3", "4"], ["z", "5", "6"]]
-    )
+    table = cm.Table(["k", "a", "b"], [["x", "1", ""], ["y", "1", "two words"], ["z", "3", "4"], ["z", "5", "6"]])
     lookups = cm.draw_lookups([table], n=3, rows=4, columns=3)
     assert [example.answers for example in lookups] == [("two words",)]
     assert list(lookups.excluded.values()) == ["every cell was asked already"] * 2

@@ -44,9 +44,7 @@ def test_each_closure_equals_a_torch_hook_on_transformers(architecture, model_of
     unhooked = oracle.run(hf, CORRUPT)[0].logits
     for hooks, edits in cases:
         expected = oracle.run(hf, CORRUPT, **edits)[0].logits
-        assert_close(
-            model.run_with_hooks(torch.tensor([CORRUPT]), fwd_hooks=hooks).cpu(), expected, atol=1e-4, rtol=0
-        )
+        assert_close(model.run_with_hooks(torch.tensor([CORRUPT]), fwd_hooks=hooks).cpu(), expected, atol=1e-4, rtol=0)
         assert (expected - unhooked).abs().max() > 1e-2
     assert_close(model(torch.tensor([CORRUPT])).cpu(), unhooked, atol=1e-4, rtol=0)
 

@@ -21,9 +21,7 @@ def test_logits_equal_transformers(architecture, model_of, reference_of):
 
 
 def test_a_folder_may_have_any_name(folder_of, tmp_path):
-    assert (
-        cm.load_model(shutil.copytree(folder_of("qwen2"), tmp_path / "not llama or gemma")).cfg.n_layers == 3
-    )
+    assert cm.load_model(shutil.copytree(folder_of("qwen2"), tmp_path / "not llama or gemma")).cfg.n_layers == 3
 
 
 @pytest.mark.parametrize("style", ["byte-level", "sentencepiece"])
@@ -69,9 +67,7 @@ def test_pickled_weights_and_unasked_remote_code_are_refused(folder_of, tmp_path
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(cm.CellmechError, match="never unpickles"):
         cm.load_model(folder)
-    (folder / "config.json").write_text(
-        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})
-    )
+    (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(cm.CellmechError, match="trust-remote-code"):
         cm.load_model(folder)

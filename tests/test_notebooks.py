@@ -39,8 +39,9 @@ def test_notebook_runs(name, client, folder_of):
     architecture, figures = NOTEBOOKS[name]
     settings = {"CELLMECH_TABLES": os.environ.get("CELLMECH_TABLES", "6")}
     if "CELLMECH_MODEL" not in os.environ:
+        settings |= {"CELLMECH_MODEL": folder_of(architecture), "CELLMECH_DTYPE": "float32"}
         # Random weights barely tell a pair's prompts apart.
-        settings |= {"CELLMECH_MODEL": folder_of(architecture), "CELLMECH_MIN_GAP": "0"}
+        settings["CELLMECH_MIN_GAP"] = "0"
     client.nb = read(name)
     fresh = f"import os\nos.environ.update({settings!r})\n%reset -f"
     client.nb.cells.insert(0, nbformat.v4.new_code_cell(fresh))

@@ -18,10 +18,7 @@ def usable(model, hf, change, protocol, count=1):
     found = []
     for pair in cm.counterfactuals(model, cm.generate(40, 3, 4), change, protocol):
         encoded = pair.encode(oracle.encoder(model))
-        if (
-            oracle.margin(hf, encoded.clean.ids, encoded) - oracle.margin(hf, encoded.corrupt.ids, encoded)
-            > 0.01
-        ):
+        if oracle.margin(hf, encoded.clean.ids, encoded) - oracle.margin(hf, encoded.corrupt.ids, encoded) > 0.01:
             found.append(pair)
         if len(found) == count:
             return found
@@ -47,18 +44,14 @@ def test_every_region_equals_the_loop(architecture, model_of, reference_of, chan
     spans = [*regions.values(), range(regions[15].start, last), range(last, last + 1)]
     expected = [
         [
-            oracle.margin(hf, patched, encoded, residual={n: oracle.write(list(s), cache[n][list(s)])})
-            if s
-            else np.nan
+            oracle.margin(hf, patched, encoded, residual={n: oracle.write(list(s), cache[n][list(s)])}) if s else np.nan
             for s in spans
         ]
         for n in range(3)
     ]
     np.testing.assert_allclose(np.c_[data["logit_diff"], data["end_logit_diff"]], expected, atol=1e-4)
     clean, corrupt = (oracle.margin(hf, side.ids, encoded) for side in (encoded.clean, encoded.corrupt))
-    moved = (
-        np.array(expected)[:, :15] - corrupt if direction == "denoise" else clean - np.array(expected)[:, :15]
-    )
+    moved = np.array(expected)[:, :15] - corrupt if direction == "denoise" else clean - np.array(expected)[:, :15]
     np.testing.assert_allclose(data["effect"] * (clean - corrupt), moved, atol=1e-4)
     assert np.nanmax(np.abs(moved)) > 5e-3
 
@@ -73,10 +66,7 @@ def test_every_head_equals_the_loop(architecture, model_of, reference_of, direct
         donor, patched = sides(encoded, direction)
         cache = oracle.run(hf, donor)[1]["z"]
         expected = [
-            [
-                oracle.margin(hf, patched, encoded, z={n: oracle.write((-1, h), cache[n][-1, h])})
-                for h in range(4)
-            ]
+            [oracle.margin(hf, patched, encoded, z={n: oracle.write((-1, h), cache[n][-1, h])}) for h in range(4)]
             for n in range(3)
         ]
         np.testing.assert_allclose(data["logit_diff_by_example"][index], expected, atol=1e-4)
@@ -89,14 +79,10 @@ def test_every_head_equals_the_loop(architecture, model_of, reference_of, direct
 def test_patching_everything_gives_one_and_nothing_gives_zero(architecture, model_of, reference_of):
     model = model_of(architecture)
     runner = Runner(model)
-    (run,) = contrasts(
-        runner, [usable(model, reference_of(architecture), "column", "swap")[0].encode(runner.encoder)]
-    )
+    (run,) = contrasts(runner, [usable(model, reference_of(architecture), "column", "swap")[0].encode(runner.encoder)])
     everywhere = range(len(run.clean))
     patches = [
-        [edit_residual(n, everywhere, side["residual", n])]
-        for side in (run.clean, run.corrupt)
-        for n in range(3)
+        [edit_residual(n, everywhere, side["residual", n])] for side in (run.clean, run.corrupt) for n in range(3)
     ]
     clean, corrupt = baselines(runner, run)
     np.testing.assert_allclose(sweep(runner, [run], [patches])[0], [clean] * 3 + [corrupt] * 3, atol=1e-5)
@@ -115,9 +101,7 @@ def test_the_table_is_exactly_zero_under_cls_protocol(folder_of, dtype):
 def test_both_averages_by_hand(llama, reference_of):
     pairs = usable(llama, reference_of("llama"), "column", "swap", count=3)
     data = cm.patch_heads(llama, pairs, min_gap=0).data
-    clean, corrupt = (
-        data[f"{side}_logit_diff_by_example"].values[:, None, None] for side in ("clean", "corrupt")
-    )
+    clean, corrupt = (data[f"{side}_logit_diff_by_example"].values[:, None, None] for side in ("clean", "corrupt"))
     gain = data["logit_diff_by_example"].values - corrupt
     np.testing.assert_allclose(data["effect"], gain.mean(0) / (clean - corrupt).mean(), atol=1e-5)
     ratios = cm.patch_heads(llama, pairs, min_gap=0, average="mean-of-ratios").data["effect"]
@@ -128,14 +112,10 @@ def test_the_memory_budget_bounds_the_row_and_not_the_answer(llama, reference_of
     pairs, rows = usable(llama, reference_of("llama"), "column", "swap", count=2), []
     roomy = cm.patch_regions(llama, pairs, min_gap=0)
     run = packed.PackedPass.run
-    monkeypatch.setattr(
-        packed.PackedPass, "run", lambda self: (rows.append(sum(map(len, self.branches))), run(self))
-    )
+    monkeypatch.setattr(packed.PackedPass, "run", lambda self: (rows.append(sum(map(len, self.branches))), run(self)))
     tight = cm.patch_regions(llama, pairs, min_gap=0, memory=5_000_000)
     assert max(rows) <= Runner(llama, 5_000_000).row_tokens < 250
-    np.testing.assert_allclose(
-        tight.data["logit_diff_by_example"], roomy.data["logit_diff_by_example"], atol=1e-4
-    )
+    np.testing.assert_allclose(tight.data["logit_diff_by_example"], roomy.data["logit_diff_by_example"], atol=1e-4)
 
 
 def test_running_out_of_gpu_memory_halves_the_row(llama, reference_of, monkeypatch):
@@ -148,9 +128,7 @@ def test_running_out_of_gpu_memory_halves_the_row(llama, reference_of, monkeypat
         run(self)
 
     monkeypatch.setattr(packed.PackedPass, "run", cramped)
-    np.testing.assert_allclose(
-        cm.patch_regions(llama, pairs, min_gap=0).data["logit_diff"], expected, atol=1e-4
-    )
+    np.testing.assert_allclose(cm.patch_regions(llama, pairs, min_gap=0).data["logit_diff"], expected, atol=1e-4)
 
 
 def text_pair(model, hf, clean, corrupt):
@@ -189,9 +167,7 @@ def test_a_users_hooks_are_honoured_by_the_loop(llama, reference_of):
 def test_a_wrong_fast_path_is_caught_on_first_use(folder_of, llama, reference_of, monkeypatch):
     pairs = usable(llama, reference_of("llama"), "column", "swap")
     expected, attend = cm.patch_heads(llama, pairs, min_gap=0).data["logit_diff"], packed._attend
-    monkeypatch.setattr(
-        packed, "_attend", lambda q, k, v, visible, scale: attend(q, k, v, visible, 1.05 * scale)
-    )
+    monkeypatch.setattr(packed, "_attend", lambda q, k, v, visible, scale: attend(q, k, v, visible, 1.05 * scale))
     with pytest.warns(cm.CellmechWarning, match="differ from plain"):
         result = cm.patch_heads(cm.load_model(folder_of("llama")), pairs, min_gap=0)
     np.testing.assert_allclose(result.data["logit_diff"], expected, atol=1e-4)
@@ -203,9 +179,7 @@ def test_a_sliding_window_takes_the_loop(model_of, reference_of):
     with pytest.warns(cm.CellmechWarning, match="sliding window"):
         result = cm.patch_heads(model, pairs, min_gap=0)
     encoded = pairs[0].encode(oracle.encoder(model))
-    assert result.data["clean_logit_diff"] == pytest.approx(
-        oracle.margin(hf, encoded.clean.ids, encoded), abs=1e-4
-    )
+    assert result.data["clean_logit_diff"] == pytest.approx(oracle.margin(hf, encoded.clean.ids, encoded), abs=1e-4)
 
 
 def test_an_interrupt_leaves_the_model_as_it_was(model_of, monkeypatch):

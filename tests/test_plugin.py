@@ -25,7 +25,9 @@ def saved(random_study, tmp_path):
     import shutil
 
     def make(like_paper):
-        run = cm.load_run(shutil.copytree(random_study, tmp_path / str(like_paper), ignore=shutil.ignore_patterns("records")))
+        run = cm.load_run(
+            shutil.copytree(random_study, tmp_path / str(like_paper), ignore=shutil.ignore_patterns("records"))
+        )
         for name, result in world(run, like_paper).results.items():
             result.save(run.path(name))
         return run.folder
@@ -69,4 +71,6 @@ def test_the_claim_in_the_docs_holds_and_fails(run_pytest, pytester, saved):
 
 def test_a_bad_folder_stops_the_run_with_one_line(run_pytest, tmp_path):
     outcome = run_pytest("--pyargs", "cellmech.claims", "--cellmech-run", tmp_path)
-    assert outcome.ret == pytest.ExitCode.USAGE_ERROR and "holds no study" in outcome.stdout.str() + outcome.stderr.str()
+    assert (
+        outcome.ret == pytest.ExitCode.USAGE_ERROR and "holds no study" in outcome.stdout.str() + outcome.stderr.str()
+    )

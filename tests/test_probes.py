@@ -53,9 +53,7 @@ def test_probes_equal_scikit_learn(architecture, model_of, reference_of, token):
     result = cm.fit_probes(model, EXAMPLES)
     expected, y, new_y = scores(lambda seen: seen["residual"][2])
     r2 = result.data["r2"].sel(token=token, layer=2)
-    np.testing.assert_allclose(
-        [*r2.sel(target="index"), r2.sel(axis="row", target="fraction")], expected, atol=1e-3
-    )
+    np.testing.assert_allclose([*r2.sel(target="index"), r2.sel(axis="row", target="fraction")], expected, atol=1e-3)
     assert set(result.data["table"].values) == {example.table_id for example in held_out}
     capped = [y[y[:, 0] == row, 2].mean() for row in new_y[:, 0]]
     assert result.data["row_cap"].sel(token=token) == pytest.approx(r2_score(new_y[:, 2], capped))
@@ -65,10 +63,7 @@ def test_probes_equal_scikit_learn(architecture, model_of, reference_of, token):
 
 def test_position_alone_explains_tables_that_all_tokenise_alike(llama):
     rows = [[[a, b, c], [c, a, b], [b, c, a]] for a in "123" for b in "456" for c in "789"]
-    examples = [
-        type(EXAMPLES[0])(str(n), cm.Table("xyz", own), (0,), (1,), format="csv")
-        for n, own in enumerate(rows)
-    ]
+    examples = [type(EXAMPLES[0])(str(n), cm.Table("xyz", own), (0,), (1,), format="csv") for n, own in enumerate(rows)]
     data = cm.fit_probes(llama, examples).data
     np.testing.assert_allclose(data["position_r2"].sel(target="index"), 1)
     assert (data["position_r2"].sel(target="shuffled") < 0.2).all()

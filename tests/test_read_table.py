@@ -213,9 +213,7 @@ QUICK = settings(max_examples=40, derandomize=True, deadline=None, database=None
 
 
 @QUICK
-@pytest.mark.parametrize(
-    ("name", "write"), [("t.md", as_markdown), ("t.html", as_html), ("t.json", json.dumps)]
-)
+@pytest.mark.parametrize(("name", "write"), [("t.md", as_markdown), ("t.html", as_html), ("t.json", json.dumps)])
 @given(rows=st.lists(st.tuples(CELLS, CELLS, CELLS), min_size=1, max_size=4))
 def test_round_trip(read, name, write, rows):
     assert read(name, write([HEADER, *rows])) == Table(HEADER, rows)

@@ -78,7 +78,9 @@ def swap_map(cells, headers):
     effect = np.stack([np.array(part) / 2 for part in (headers, headers, cells, cells)], axis=-1)
     variables = estimate("effect", labelled([effect] * 3, layer=range(8), region=[2, 4, 8, 10]))
     settings = {"change": "column", "protocol": "swap"}
-    return cm.Result("regions", xr.Dataset(variables | {"weight": labelled([1.0] * 3)}), PROVENANCE | {"settings": settings})
+    return cm.Result(
+        "regions", xr.Dataset(variables | {"weight": labelled([1.0] * 3)}), PROVENANCE | {"settings": settings}
+    )
 
 
 def test_stages_by_rule():
@@ -100,7 +102,7 @@ def test_a_result_survives_saving_and_opens_without_torch(tmp_path):
 
 def test_format_version_1_still_opens():
     run = cm.load_run(FIXTURES / "study-v1")
-    assert run["mover-heads"].data["effect"].shape == (3, 4) and run["mover-heads"].top(1) == [(9, 9)]
+    assert run["mover-heads"].data["effect"].shape == (3, 4) and run["mover-heads"].top(1) == [(2, 0)]
     assert run["accuracy"].figure().data
 
 
@@ -112,7 +114,12 @@ def test_damaged_foreign_and_newer_files_are_named(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(storage.FORMAT_VERSIONS, "heads", 2)
         result.save(tmp_path / "newer.nc")
-    for name, message in [("cut", "not a whole"), ("foreign", "not a whole"), ("newer", "upgrade"), ("absent", "no file")]:
+    for name, message in [
+        ("cut", "not a whole"),
+        ("foreign", "not a whole"),
+        ("newer", "upgrade"),
+        ("absent", "no file"),
+    ]:
         with pytest.raises(cm.CellmechError, match=message):
             cm.load_result(tmp_path / f"{name}.nc")
 

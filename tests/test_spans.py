@@ -19,9 +19,7 @@ from cellmech.tasks.regions import map_regions
 from cellmech.tasks.tokens import Encoder
 
 # Repeats, values inside one another, and characters of several bytes.
-WORDS = st.sampled_from(
-    ["red", "dark red", "red car", "a", "an", "name", "Zürich", "東京", "😀", "é", "7", "Table"]
-)
+WORDS = st.sampled_from(["red", "dark red", "red car", "a", "an", "name", "Zürich", "東京", "😀", "é", "7", "Table"])
 AWKWARD = st.text(st.sampled_from('ab ,"|\\<>&\né東'), max_size=6)
 STYLES = ["byte-level", "sentencepiece"]
 
@@ -45,17 +43,13 @@ def test_other_parsers_read_back_what_is_written(table):
     assert list(csv.reader(io.StringIO(render(table, "csv"), newline=""))) == grid
     assert json.loads(render(table, "json")) == {"header": grid[0], "rows": grid[1:]}
     page = lxml.html.fromstring(render(table, "html"))
-    assert [
-        ["\n".join([cell.text or "", *(br.tail or "" for br in cell)]) for cell in row] for row in page
-    ] == grid
+    assert [["\n".join([cell.text or "", *(br.tail or "" for br in cell)]) for cell in row] for row in page] == grid
 
 
 @given(tables(WORDS), st.sampled_from(list(FORMATS)))
 def test_character_spans_hold_each_cell_and_then_its_delimiter(table, format):
     text, previous = render(table, format), 0
-    closers = {"markdown": "|", "pipes": "|\n", "csv": ",\n", "json": ",]", "html": ("</td>", "</th>")}[
-        format
-    ]
+    closers = {"markdown": "|", "pipes": "|\n", "csv": ",\n", "json": ",]", "html": ("</td>", "</th>")}[format]
     for row, cells in enumerate((table.header, *table.rows), start=-1):
         for column, value in enumerate(cells):
             cell, delimiter = text.spans["cell", row, column], text.spans["delimiter", row, column]
@@ -73,16 +67,12 @@ def test_pipes_and_line_breaks_are_escaped():
 
 def test_nested_headers_and_merged_cells_survive():
     paths = [("k",), ("2020", "Q1"), ("2020", "Q2")]
-    table = cm.Table(
-        ["k", "2020 / Q1", "2020 / Q2"], [["x", "5", "5"]], header_paths=paths, merges=[(0, 1, 0, 2)]
-    )
+    table = cm.Table(["k", "2020 / Q1", "2020 / Q2"], [["x", "5", "5"]], header_paths=paths, merges=[(0, 1, 0, 2)])
     text = render(table, "html")
     assert '<tr><th rowspan="2">k</th><th colspan="2">2020</th></tr>\n<tr><th>Q1</th><th>Q2</th></tr>' in text
     assert '<td colspan="2">5</td>' in text and text.spans["cell", 0, 1] == text.spans["cell", 0, 2]
     assert text.part(("cell", -1, 2)) == "Q2"
-    assert all(
-        render(table, format).part(("cell", -1, 2)) == "2020 / Q2" for format in ("markdown", "csv", "json")
-    )
+    assert all(render(table, format).part(("cell", -1, 2)) == "2020 / Q2" for format in ("markdown", "csv", "json"))
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -94,9 +84,7 @@ def test_nested_headers_and_merged_cells_survive():
     chat=st.booleans(),
     data=st.data(),
 )
-def test_regions_partition_the_prompt_and_hold_what_they_name(
-    style, protocol, change, table, format, chat, data
-):
+def test_regions_partition_the_prompt_and_hold_what_they_name(style, protocol, change, table, format, chat, data):
     rows, columns = (
         data.draw(st.permutations(range(len(table.rows)))),
         data.draw(st.permutations(table.value_columns)),
@@ -159,15 +147,12 @@ def test_a_special_token_in_a_cell_stays_text(chat):
     tokens = encoder().encode(Lookup("x", table, (0,), (1,), format="csv", chat=chat).prompt)
     assert [token for token in tokens.ids if token < 3] == ([2, 1, 2] if chat else [])
     assert (
-        tiny.tokenizer().decode([tokens.ids[p] for p in tokens.positions(("cell", 0, 1))]).strip()
-        == table.rows[0][1]
+        tiny.tokenizer().decode([tokens.ids[p] for p in tokens.positions(("cell", 0, 1))]).strip() == table.rows[0][1]
     )
 
 
 def test_a_template_that_refuses_a_system_turn_gets_it_in_the_users(monkeypatch):
-    refusing = (
-        "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + tiny.CHAT_TEMPLATE
-    )
+    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + tiny.CHAT_TEMPLATE
     monkeypatch.setattr(tiny.tokenizer("byte-level"), "chat_template", refusing)
     span = type(render(cm.Table(["k"], [])).spans["cell", -1, 0])
     tokens = encoder().encode(Prompt("Be brief.Why?", {"system": span(0, 9), "user": span(9, 13)}, chat=True))
@@ -177,9 +162,7 @@ def test_a_template_that_refuses_a_system_turn_gets_it_in_the_users(monkeypatch)
 
 
 def test_shared_leading_tokens_move_into_the_prompt():
-    pair = cm.Pair.from_text("What is the", "Which is the", answer=" value of", foil=" value for").encode(
-        encoder()
-    )
+    pair = cm.Pair.from_text("What is the", "Which is the", answer=" value of", foil=" value for").encode(encoder())
     assert tiny.tokenizer().decode(pair.clean.ids) == "What is the value"
     assert tiny.tokenizer().decode([pair.answer, pair.foil]) == " of for"
     with pytest.raises(cm.CellmechError, match="tokenise alike"):

@@ -41,22 +41,17 @@ def test_steering_equals_adding_the_vector_in_transformers(llama, reference_of, 
         if aimed - before > 0.02 and pair.corrupt.ids == encoder.encode(example.prompt).ids:
             break
     monkeypatch.setattr(steering, "MIN_GAP", 0.01)
-    monkeypatch.setattr(
-        steering, "classify", lambda target, text: said.append((target.cell, text)) or "exact"
-    )
+    monkeypatch.setattr(steering, "classify", lambda target, text: said.append((target.cell, text)) or "exact")
     data = cm.steer(llama, [example], vectors, shifts=[shift], alphas=[2]).data.sel(shift=shift)
     fitted = torch.tensor(vectors.data["vector"].values)
 
     def edits(alpha, *parts):
         added = alpha * sum(np.sign(k) * fitted[abs(k) - 1] for k in parts)
-        return {
-            n: lambda x, n=n: x.index_add_(0, torch.tensor(slots(pair.corrupt, 3)), added[n]) for n in LAYERS
-        }
+        return {n: lambda x, n=n: x.index_add_(0, torch.tensor(slots(pair.corrupt, 3)), added[n]) for n in LAYERS}
 
     def effect(*arguments):
         return pytest.approx(
-            (oracle.margin(hf, pair.corrupt.ids, pair, residual=edits(*arguments)) - before)
-            / (aimed - before),
+            (oracle.margin(hf, pair.corrupt.ids, pair, residual=edits(*arguments)) - before) / (aimed - before),
             abs=2e-3,
         )
 
@@ -78,9 +73,7 @@ def test_steering_equals_adding_the_vector_in_transformers(llama, reference_of, 
 
 def test_the_random_control_has_the_same_norm(vectors):
     fitted = torch.tensor(vectors.data["vector"].values)
-    unit, random = (
-        steering._vector(fitted, steering.Condition(m, 2, 8, (1, 1)), 0) for m in ("unit", "random")
-    )
+    unit, random = (steering._vector(fitted, steering.Condition(m, 2, 8, (1, 1)), 0) for m in ("unit", "random"))
     torch.testing.assert_close(random.norm(dim=-1), unit.norm(dim=-1))
     assert torch.cosine_similarity(unit[1], random[1]).abs().max() < 0.5
 

@@ -39,7 +39,9 @@ def command(capsys):
 def study(command, folder_of, tmp_path):
     def run(*more, model=None, out=None):
         model = model or folder_of("llama", initializer_range=0.3)
-        return command("study", "--model", model, "--out", out or tmp_path / "run", "--dtype", "float32", "--tables", 6, *more)
+        return command(
+            "study", "--model", model, "--out", out or tmp_path / "run", "--dtype", "float32", "--tables", 6, *more
+        )
 
     return run
 
@@ -71,7 +73,12 @@ def test_every_analysis_finishes_and_draws(random_study):
 def test_steps_come_after_what_they_need():
     order = list(STEPS)
     assert all(order.index(need) < order.index(step.name) for step in STEPS.values() for need in step.needs)
-    assert [step.name for step in plan(settings_for(), ["steering"])] == ["accuracy", "stages-column-swap", "steering-vectors", "steering"]
+    assert [step.name for step in plan(settings_for(), ["steering"])] == [
+        "accuracy",
+        "stages-column-swap",
+        "steering-vectors",
+        "steering",
+    ]
     paper = settings_for("paper")
     assert (paper.tables, paper.rows, paper.columns, paper.swap_pairs) == (500, (4, 20), (4, 20), None)
 
@@ -158,7 +165,9 @@ def test_a_rerun_never_shows_results_of_other_settings_and_remakes_lost_ones(com
     assert finished() == {"accuracy": 14, "row-alignment-heads": 7}
     (tmp_path / "run" / "results" / "row-alignment-heads.nc").unlink()
     model = folder_of("llama", initializer_range=0.3)
-    assert command("study", "--model", model, "--out", tmp_path / "run", "--dtype", "float32", "--only", "binding")[0] == 0
+    assert (
+        command("study", "--model", model, "--out", tmp_path / "run", "--dtype", "float32", "--only", "binding")[0] == 0
+    )
     assert finished() == {"accuracy": 14, "binding": 7}
 
 
@@ -193,13 +202,17 @@ def test_a_printed_ranking_feeds_ablation(command, study, folder_of, tmp_path, f
     if format != "nc":
         saved.write_text(out)
     assert study("--heads", saved, "--only", "given-ablation", "--tables", 2)[0] == 0
-    assert cm.load_run(tmp_path / "run")["given-ablation"].settings["heads"] == [[int(r["layer"]), int(r["head"])] for r in rows]
+    assert cm.load_run(tmp_path / "run")["given-ablation"].settings["heads"] == [
+        [int(r["layer"]), int(r["head"])] for r in rows
+    ]
     assert "other weights" in study("--heads", saved, model=folder_of("llama", seed=1), out=tmp_path / "other")[2][-1]
 
 
 def test_claims_print_without_a_model(random_study):
     code = "import sys; from cellmech.cli import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
-    done = subprocess.run([sys.executable, "-c", code, "claims", random_study, "--format", "json"], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, "claims", random_study, "--format", "json"], capture_output=True, check=True
+    )
     verdicts = {verdict["name"]: verdict for verdict in json.loads(done.stdout)}
     assert set(verdicts) == set(cm.claims.CLAIMS)
     assert set(verdicts["columns-draw-a-sawtooth"]["checks"][0]) == {"label", "value", "low", "high", "above"}
@@ -209,16 +222,21 @@ def test_a_study_of_your_own_files(study, tmp_path):
     (tmp_path / "gaps.csv").write_text("k,a,b\nx,,\ny,,\n")
     assert study("--from", STAFF, tmp_path / "gaps.csv", "--only", "binding")[0] == 0
     result = cm.load_run(tmp_path / "run")["binding"]
-    assert result.data.sizes["example"] == 3 and list(result.excluded.values()) == ["no cell is unique and non-empty"] * 3
+    assert (
+        result.data.sizes["example"] == 3 and list(result.excluded.values()) == ["no cell is unique and non-empty"] * 3
+    )
     assert "3 of 6 draws were excluded" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_table_shows_how_a_file_is_read(command, tmp_path):
     (tmp_path / "t.CSV").write_bytes(b"\xef\xbb\xbfid;n\r\n007;1e3\r\n008;NA\r\n")
-    assert json.loads(command("table", tmp_path / "t.CSV", "--to", "json")[1]) == {"header": ["id", "n"], "rows": [["007", "1e3"], ["008", "NA"]]}
+    assert json.loads(command("table", tmp_path / "t.CSV", "--to", "json")[1]) == {
+        "header": ["id", "n"],
+        "rows": [["007", "1e3"], ["008", "NA"]],
+    }
 
 
 def test_help_and_import_load_nothing_heavy():
-    code = "import sys, cellmech.pytest_plugin; from cellmech.cli import main; main(['study', '--help']); print(*sys.modules)"
+    code = "import sys, cellmech.pytest_plugin, cellmech.cli as cli; cli.main(['study', '--help']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout.split()
     assert "--preset" in loaded and not {"torch", "numpy", "xarray", "plotly", "pandas"} & set(loaded)

@@ -52,14 +52,10 @@ def test_sampled_cells_equal_the_loop(trained, hf):
 
 def test_batched_answers_equal_transformers(trained, hf):
     examples, tokenizer = cm.generate(4, (3, 5), (3, 4)), AutoTokenizer.from_pretrained(TRAINED)
-    for example, said in zip(
-        examples, cm.measure_accuracy(trained, examples).data["response"].values, strict=True
-    ):
+    for example, said in zip(examples, cm.measure_accuracy(trained, examples).data["response"].values, strict=True):
         inputs = tokenizer(example.prompt, return_tensors="pt")
         new = hf.generate(**inputs, max_new_tokens=8, do_sample=False)[0, inputs["input_ids"].shape[1] :]
-        assert said and tokenizer.decode(new, skip_special_tokens=True).strip().partition("\n")[0].startswith(
-            said
-        )
+        assert said and tokenizer.decode(new, skip_special_tokens=True).strip().partition("\n")[0].startswith(said)
 
 
 @pytest.mark.parametrize("name", SERVED)

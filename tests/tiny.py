@@ -32,8 +32,7 @@ ARCHITECTURES = {
     "olmoe": ("olmoe", _GQA | {"num_experts": 8, "num_experts_per_tok": 2}),
     "qwen3_moe": (
         "qwen3_moe",
-        _GQA
-        | {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": True},
+        _GQA | {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": True},
     ),
     "deepseek_v2": (
         "deepseek_v2",
@@ -75,9 +74,7 @@ def tokenizer(style="byte-level"):
     """`"byte-level"` is GPT-2's kind. `"sentencepiece"` has a word marker, byte fallback and a BOS, and
     merges across punctuation, so its tokens straddle spans.
     """
-    texts = [
-        e.prompt for form in ("markdown", "csv", "html") for e in generate(40, 6, 8, seed=99, format=form)
-    ]
+    texts = [e.prompt for form in ("markdown", "csv", "html") for e in generate(40, 6, 8, seed=99, format=form)]
     special = ["<|begin|>", "<|end|>", "<|turn|>"]
     if style == "byte-level":
         backend = Tokenizer(models.BPE())
@@ -89,12 +86,8 @@ def tokenizer(style="byte-level"):
         backend.pre_tokenizer = pre_tokenizers.Sequence(
             [pre_tokenizers.Metaspace(prepend_scheme="first"), pre_tokenizers.Split("\n", "isolated")]
         )
-        backend.decoder = decoders.Sequence(
-            [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-        )
-        backend.post_processor = processors.TemplateProcessing(
-            "<|begin|> $A", special_tokens=[("<|begin|>", 0)]
-        )
+        backend.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+        backend.post_processor = processors.TemplateProcessing("<|begin|> $A", special_tokens=[("<|begin|>", 0)])
         options = {"special_tokens": special + [f"<0x{byte:02X}>" for byte in range(256)]}
     backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=2000, show_progress=False, **options))
     return PreTrainedTokenizerFast(
@@ -117,9 +110,7 @@ def build(architecture, seed=0, **overrides):
         "pad_token_id": 1,
     }
     torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(
-        AutoConfig.for_model(model_type, **common | settings | overrides)
-    )
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **common | settings | overrides))
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:

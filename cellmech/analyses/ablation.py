@@ -40,9 +40,7 @@ def _mean_outputs(analysis: Analysis, reference: Sequence[Lookup]) -> Float[Tens
     def prepare(example: Lookup) -> Tokens:
         return analysis.encoder.encode(example.prompt)
 
-    return torch.from_numpy(
-        analysis.fit(reference, prepare, update, lambda: {"mean": total / count}, key=())["mean"]
-    )
+    return torch.from_numpy(analysis.fit(reference, prepare, update, lambda: {"mean": total / count}, key=())["mean"])
 
 
 def _constant(heads: Sequence[Head], means: Tensor | None) -> list[Edit]:
@@ -61,9 +59,7 @@ def _resampled(heads: Sequence[Head], donor: Trace, shared: int) -> list[Edit]:
 
     def outputs(layer: int, start: int, count: int) -> Tensor:
         at = torch.arange(start, start + count)
-        return donor["z", layer][
-            torch.where(at < len(donor), at, shared + (at - shared) % (len(donor) - shared))
-        ]
+        return donor["z", layer][torch.where(at < len(donor), at, shared + (at - shared) % (len(donor) - shared))]
 
     return [fill_heads(layer, own, partial(outputs, layer), shared) for layer, own in by_layer(heads).items()]
 
@@ -104,14 +100,9 @@ def ablate(
     chosen, reference = take_heads(analysis, heads, top, examples), reference or examples
     analysis.settings |= {"heads": chosen, "reference": digest(reference) if fills != ["zero"] else None}
     sets = {"chosen": chosen}
-    sets |= {
-        f"random {n + 1}": matched_random(chosen, analysis.adapter.n_heads, (seed, n))
-        for n in range(controls)
-    }
+    sets |= {f"random {n + 1}": matched_random(chosen, analysis.adapter.n_heads, (seed, n)) for n in range(controls)}
     means = _mean_outputs(analysis, reference) if "mean" in fills else None
-    constant = {
-        fill: [_constant(own, means if fill == "mean" else None) for own in sets.values()] for fill in fills
-    }
+    constant = {fill: [_constant(own, means if fill == "mean" else None) for own in sets.values()] for fill in fills}
 
     def runs(asked: Asked, clean: Trace) -> list[Run]:
         own = [Run(clean.tokens, base=clean)]

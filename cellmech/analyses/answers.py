@@ -44,9 +44,7 @@ def ask(encoder: Encoder, example: Lookup) -> Asked:
     return Asked(example, encoder.encode(example.prompt, room=limit), limit)
 
 
-def answer_all(
-    runner: Runner, batch: Sequence[Asked], runs: Sequence[Sequence[Run]]
-) -> list[list[Generation]]:
+def answer_all(runner: Runner, batch: Sequence[Asked], runs: Sequence[Sequence[Run]]) -> list[list[Generation]]:
     """The generation from each of each example's runs, all decoded together."""
     limits = [asked.limit for asked, own in zip(batch, runs, strict=True) for _ in own]
     generations = iter(generate(runner, [run for own in runs for run in own], limits))
@@ -62,11 +60,7 @@ def scored(example: Lookup, generations: Sequence[Generation]) -> dict[str, list
 def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
     """`accuracy`, and the `share` of each class."""
     classes = xr.DataArray(list(CLASSES), coords={"answer_class": list(CLASSES)})
-    return (
-        estimate("accuracy", outcome == "exact")
-        | estimate("share", outcome == classes)
-        | {"outcome": outcome}
-    )
+    return estimate("accuracy", outcome == "exact") | estimate("share", outcome == classes) | {"outcome": outcome}
 
 
 def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Sequence[Lookup]]) -> Result:
@@ -77,9 +71,7 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     """
     analysis = Analysis(model, "accuracy")
     groups = examples if isinstance(examples, Mapping) else {"all": examples}
-    named = {
-        f"{name}/{e.id}" if len(groups) > 1 else e.id: name for name, group in groups.items() for e in group
-    }
+    named = {f"{name}/{e.id}" if len(groups) > 1 else e.id: name for name, group in groups.items() for e in group}
     for name, own in groups.items():
         analysis.excluded |= {f"{name}/{key}": reason for key, reason in getattr(own, "excluded", {}).items()}
     flat = [example for group in groups.values() for example in group]
@@ -104,9 +96,7 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     in_group = group == xr.DataArray(list(groups), coords={"group": list(groups)})
     correct = (outcome == "exact").where(in_group)
     if isinstance(examples, Mapping):
-        variables |= estimate("accuracy", correct) | estimate(
-            "share", variables["share_by_example"].where(in_group)
-        )
+        variables |= estimate("accuracy", correct) | estimate("share", variables["share_by_example"].where(in_group))
     else:
         correct = correct.isel(group=0, drop=True)
     for axis, size in (("rows", rows), ("columns", columns)):

@@ -37,9 +37,7 @@ class Names:
             asked, cells = example.rows, {row: (row, table.key) for row in range(len(table.rows))}
         else:
             asked, cells = example.columns, {column: (HEADER, column) for column in table.value_columns}
-        headers = {
-            index: found for index, cell in cells.items() if (found := tokens.positions(("cell", *cell)))
-        }
+        headers = {index: found for index, cell in cells.items() if (found := tokens.positions(("cell", *cell)))}
         names = cls({index: tokens.positions((axis, index)) for index in asked}, headers)
         if len(headers) < 2 or not all(index in headers and found for index, found in names.asked.items()):
             raise Excluded(f"the asked {axis} has no token of its own, or no rival")
@@ -82,9 +80,7 @@ def header_attention(trace: Trace, names: Names) -> Float[Tensor, "layer head as
     member = torch.zeros(len(trace), len(names.headers))
     for index, positions in enumerate(names.headers.values()):
         member[positions, index] = 1
-    mass = torch.stack(
-        [trace.attention(layer, queries).cpu() @ member for layer in range(trace.adapter.n_layers)]
-    )
+    mass = torch.stack([trace.attention(layer, queries).cpu() @ member for layer in range(trace.adapter.n_layers)])
     return torch.stack([part.mean(2) for part in mass.split(sizes, dim=2)], dim=2)
 
 
@@ -111,9 +107,7 @@ def _read(analysis: Analysis, examples: Sequence[Lookup]) -> Records:
         both = [[_measure_axis(t, names) for names in p.names] for t, p in zip(traces, batch, strict=True)]
         return [{name: torch.stack([row[name], column[name]]) for name in row} for row, column in both]
 
-    return analysis.map(
-        examples, lambda example: _prepare(analysis.encoder, example), measure, name="binding", key=()
-    )
+    return analysis.map(examples, lambda example: _prepare(analysis.encoder, example), measure, name="binding", key=())
 
 
 def measure_binding(model: Model, examples: Sequence[Lookup]) -> Result:
@@ -139,7 +133,5 @@ def rank_alignment_heads(model: Model, examples: Sequence[Lookup], axis: Axis = 
     analysis = Analysis(model, "alignment", axis=axis)
     records, variables = _read(analysis, examples), {}
     for name in ("score", "header_score"):
-        variables |= estimate(
-            name, records.stack(name, axis=AXES, **analysis.head_axes).sel(axis=axis, drop=True)
-        )
+        variables |= estimate(name, records.stack(name, axis=AXES, **analysis.head_axes).sel(axis=axis, drop=True))
     return analysis.ranking(variables, by="score")

@@ -42,9 +42,7 @@ class _Prepared:
         return len(self.tokens)
 
 
-def unrotated(
-    trace: Trace, site: str, layer: int, positions: Sequence[int]
-) -> Float[Tensor, "token head width"]:
+def unrotated(trace: Trace, site: str, layer: int, positions: Sequence[int]) -> Float[Tensor, "token head width"]:
     """Queries or keys after any norm and before RoPE, with each key head repeated for its query heads."""
     vectors = trace[site, layer][list(positions)].float()
     vectors = trace.adapter.rotate(vectors, torch.tensor(positions), undo=True)
@@ -69,9 +67,7 @@ def interaction(
 def _by_column(trace: Trace, site: str, prepared: _Prepared) -> Float[Tensor, "layer column head width"]:
     flat = [position for positions in prepared.positions.values() for position in positions]
     sizes = [len(positions) for positions in prepared.positions.values()]
-    vectors = torch.stack(
-        [unrotated(trace, site, layer, flat).cpu() for layer in range(trace.adapter.n_layers)]
-    )
+    vectors = torch.stack([unrotated(trace, site, layer, flat).cpu() for layer in range(trace.adapter.n_layers)])
     return torch.stack([part.mean(1) for part in vectors.split(sizes, dim=1)], dim=1)
 
 
@@ -82,8 +78,7 @@ def _mean_keys(analysis: Analysis, examples: Sequence[Lookup]) -> tuple[list[int
     def prepare(example: Lookup) -> _Prepared:
         tokens, rows = analysis.encoder.encode(example.prompt), range(len(example.table.rows))
         cells = {
-            c: [p for row in rows for p in tokens.positions(("cell", row, c))]
-            for c in example.table.value_columns
+            c: [p for row in rows for p in tokens.positions(("cell", row, c))] for c in example.table.value_columns
         }
         if not any(cells.values()):
             raise Excluded("every cell is empty")
@@ -91,9 +86,7 @@ def _mean_keys(analysis: Analysis, examples: Sequence[Lookup]) -> tuple[list[int
 
     def update(batch: list[_Prepared]) -> None:
         for prepared, trace in zip(batch, analysis.runner.read([p.tokens for p in batch]), strict=True):
-            for column, keys in zip(
-                prepared.positions, _by_column(trace, "key", prepared).unbind(1), strict=True
-            ):
+            for column, keys in zip(prepared.positions, _by_column(trace, "key", prepared).unbind(1), strict=True):
                 sums[column] = sums.get(column, 0) + keys
                 counts[column] += 1
 
@@ -120,9 +113,7 @@ def _variants(
 
 def _summarise(analysis: Analysis, records: Records, columns: list[int]) -> dict[str, xr.DataArray]:
     counts = Counter(index for row in records.rows for index in row["asked"].tolist())
-    matrix = np.zeros(
-        (len(VARIANTS), analysis.adapter.n_layers, analysis.adapter.n_heads, len(columns), len(columns))
-    )
+    matrix = np.zeros((len(VARIANTS), analysis.adapter.n_layers, analysis.adapter.n_heads, len(columns), len(columns)))
     contrasts, weights = [], []
     for row in records.rows:
         scores, asked = row["scores"], row["asked"]
@@ -172,19 +163,14 @@ def rank_coordinate_heads(
 
     def prepare(example: Lookup) -> _Prepared:
         tokens, asked = analysis.encoder.encode(example.prompt), [c for c in example.columns if c in columns]
-        at = {
-            c: tokens.positions(("column", c)) if query_at == "column" else [len(tokens) - 1] for c in asked
-        }
+        at = {c: tokens.positions(("column", c)) if query_at == "column" else [len(tokens) - 1] for c in asked}
         if not at or not all(at.values()):
             raise Excluded("no table that gave keys has the asked column")
         return _Prepared(tokens, at)
 
     def measure_one(prepared: _Prepared, trace: Trace) -> Measured:
         asked, queries = list(prepared.positions), _by_column(trace, "query", prepared)
-        scores = [
-            _variants(adapter, layer, queries[layer], asked, keys[layer], columns)
-            for layer in analysis.layers
-        ]
+        scores = [_variants(adapter, layer, queries[layer], asked, keys[layer], columns) for layer in analysis.layers]
         return {"scores": torch.stack(scores, dim=1), "asked": [columns.index(column) for column in asked]}
 
     def measure(batch: list[_Prepared]) -> list[Measured]:

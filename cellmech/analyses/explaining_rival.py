@@ -53,7 +53,7 @@ class Reading:
         """That the answer begins with the asked cell's text."""
         ids, chances = self._forced(self.spoken(self.example.cell, ending=""))
         given = int(ids[0] == self.runner.encoder.encode(self.example.prompt).ids[-1])
-        return float(chances[range(len(ids)), ids][given:].sum().exp())
+        return float(chances[range(len(ids)), ids][given:].double().sum().exp())
 
     def strongest_rival(self) -> Cell:
         """The cell that the model is likeliest to write up to and including the first token at which it

@@ -40,9 +40,7 @@ def exchange(example: Lookup, other: tuple[int, int]) -> Lookup:
     (row, column), table = example.cell, example.table
     rows, columns = {row: other[0], other[0]: row}, {column: other[1], other[1]: column}
     lines = dict(enumerate((table.header, *table.rows), start=HEADER))
-    cells = {
-        (r, c): lines[rows.get(r, r)][columns.get(c, c)] for r in lines for c in range(len(table.header))
-    }
+    cells = {(r, c): lines[rows.get(r, r)][columns.get(c, c)] for r in lines for c in range(len(table.header))}
     return replace(example.asking(*other), table=table.with_cells(cells))
 
 
@@ -56,9 +54,7 @@ def _around(tokens: Tokens, cell: tuple[int, int], kind: str) -> list[int]:
 
 def _prepare(encoder: Encoder, example: Lookup, axis: Axis, seed: int) -> _Moved:
     kept = 1 if axis == "row" else 0
-    others = [
-        c for c in example.table.unambiguous_cells() if c[kept] == example.cell[kept] and c != example.cell
-    ]
+    others = [c for c in example.table.unambiguous_cells() if c[kept] == example.cell[kept] and c != example.cell]
     Random(f"exchange {seed} {example.id}").shuffle(others)
     reason = Excluded(f"there is no other {axis} with a distinct value")
     for other in others:
@@ -68,18 +64,14 @@ def _prepare(encoder: Encoder, example: Lookup, axis: Axis, seed: int) -> _Moved
         except Excluded as excluded:
             reason = excluded
             continue
-        positions = {
-            k: (_around(pair.clean, example.cell, k), _around(pair.corrupt, other, k)) for k in TOKEN_KINDS
-        }
+        positions = {k: (_around(pair.clean, example.cell, k), _around(pair.corrupt, other, k)) for k in TOKEN_KINDS}
         if all(0 < len(before) == len(after) for before, after in positions.values()):
             return _Moved(pair, positions)
         reason = Excluded("the target tokenises differently once it has moved")
     raise reason
 
 
-def _patch(
-    contrast: Contrast, heads: Sequence[Head], source: list[int], destination: list[int]
-) -> list[Edit]:
+def _patch(contrast: Contrast, heads: Sequence[Head], source: list[int], destination: list[int]) -> list[Edit]:
     return [
         replace_heads(layer, own, destination, contrast.clean["z", layer][source])
         for layer, own in by_layer(heads).items()
@@ -110,8 +102,7 @@ def patch_index_heads(
     chosen = [take_heads(analysis, heads, top, examples) for heads in (cell_heads, delimiter_heads)]
     analysis.settings["heads"] = dict(zip(TOKEN_KINDS, chosen, strict=True))
     sets = [
-        [own, *(matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls))]
-        for own in chosen
+        [own, *(matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls))] for own in chosen
     ]
 
     def measure(batch: list[_Moved]) -> list[Measured]:
@@ -129,9 +120,7 @@ def patch_index_heads(
             for run, patched in zip(runs, sweep(analysis.runner, runs, patches), strict=True)
         ]
 
-    records = analysis.map(
-        examples, lambda example: _prepare(analysis.encoder, example, axis, seed), measure, traces=2
-    )
+    records = analysis.map(examples, lambda example: _prepare(analysis.encoder, example, axis, seed), measure, traces=2)
     names = ["chosen", *(f"random {n + 1}" for n in range(controls))]
     original, moved = (records.array([row["ends"][end] for row in records.rows]) for end in range(2))
     change, gap = records.stack("patched", token=TOKEN_KINDS, head_set=names) - moved, original - moved

@@ -118,9 +118,7 @@ class Analysis:
         depends = digest(format_version(self.kind), self.settings if key is None else key)
         keys = {item.id: digest(depends, item) for item in items} if store else {}
         found = {item.id: store.get(name, keys[item.id]) if store else None for item in items}
-        for batch, prepared in self._batches(
-            name, [i for i in items if found[i.id] is None], prepare, traces
-        ):
+        for batch, prepared in self._batches(name, [i for i in items if found[i.id] is None], prepare, traces):
             for item, measured in zip(batch, measure(prepared), strict=True):
                 found[item.id] = record = _as_record(measured)
                 if store:
@@ -151,9 +149,7 @@ class Analysis:
     ) -> Record:
         """Fold the items into running sums with `update`, and keep only what `finish` makes of them."""
         name, store = f"{name or self.kind}-fit", self._store
-        stored = (
-            digest(format_version(self.kind), self.settings if key is None else key, items) if store else ""
-        )
+        stored = digest(format_version(self.kind), self.settings if key is None else key, items) if store else ""
         if store is None or (fitted := store.get(name, stored)) is None:
             used = 0
             for batch, prepared in self._batches(name, items, prepare, 1):

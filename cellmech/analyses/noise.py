@@ -58,9 +58,7 @@ def add_noise(encoder: Encoder, example: Lookup, count: int, seed: int) -> Noisy
     (row, column), prompt, prompts = asked.example.cell, asked.example.prompt, [asked.tokens]
     for neighbour in (column - 1, column + 1):
         at = prompt.spans["cell", row, neighbour].end
-        broken = encoder.encode(
-            prompt.inserted(at, _FALSE_BOUNDARY[example.format] * count), room=asked.limit
-        )
+        broken = encoder.encode(prompt.inserted(at, _FALSE_BOUNDARY[example.format] * count), room=asked.limit)
         prompts += [broken, _filler(encoder, asked, at, len(broken), random)]
     return Noisy(asked, prompts)
 
@@ -75,24 +73,18 @@ def inject_noise(model: Model, examples: Sequence[Lookup], *, delimiters: int = 
 
     def measure(batch: list[Noisy]) -> list[Measured]:
         clean = analysis.runner.read([noisy.asked.tokens for noisy in batch])
-        runs = [
-            [Run(p.ids, base=base) for p in noisy.prompts] for noisy, base in zip(batch, clean, strict=True)
-        ]
+        runs = [[Run(p.ids, base=base) for p in noisy.prompts] for noisy, base in zip(batch, clean, strict=True)]
         answers = answer_all(analysis.runner, [noisy.asked for noisy in batch], runs)
         return [
             scored(noisy.asked.example, own) | {"cell": noisy.asked.example.cell}
             for noisy, own in zip(batch, answers, strict=True)
         ]
 
-    records = analysis.map(
-        examples, lambda e: add_noise(analysis.encoder, e, delimiters, seed), measure, traces=2.5
-    )
+    records = analysis.map(examples, lambda e: add_noise(analysis.encoder, e, delimiters, seed), measure, traces=2.5)
     variables = outcome_measures(records.stack("outcome", condition=CONDITIONS))
     right = variables["accuracy_by_example"].astype(float)
     own = {example.id: example.cell for example in examples}
-    moved = [
-        name for name, row in zip(records.ids, records.rows, strict=True) if tuple(row["cell"]) != own[name]
-    ]
+    moved = [name for name, row in zip(records.ids, records.rows, strict=True) if tuple(row["cell"]) != own[name]]
     return analysis.result(
         variables | estimate("drop", right.sel(condition="none", drop=True) - right), retargeted=moved
     )

@@ -50,17 +50,13 @@ def _listed(pairs: Pair | Sequence[Pair]) -> Sequence[Pair]:
     return pairs
 
 
-def _begin(
-    model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_gap: float, **settings: Any
-) -> Analysis:
+def _begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_gap: float, **settings: Any) -> Analysis:
     check_choice("direction", direction, ("denoise", "noise"))
     if min_gap < 0:
         raise InputError(f"min_gap cannot be negative; got {min_gap}.")
     origins = {(p.origin.change, p.origin.protocol) if p.origin else ("text", "text") for p in pairs}
     change, protocol = origins.pop() if len(origins) == 1 else ("mixed", "mixed")
-    return Analysis(
-        model, kind, direction=direction, min_gap=min_gap, change=change, protocol=protocol, **settings
-    )
+    return Analysis(model, kind, direction=direction, min_gap=min_gap, change=change, protocol=protocol, **settings)
 
 
 def _sweep_pairs(
@@ -72,29 +68,21 @@ def _sweep_pairs(
     runner, min_gap = analysis.runner, analysis.settings["min_gap"]
     runs = contrasts(runner, batch, analysis.settings["direction"])
     ends = [baselines(runner, run) for run in runs]
-    usable = [
-        at for at, (clean, corrupt) in enumerate(ends) if clean - corrupt >= min_gap and clean > corrupt
-    ]
+    usable = [at for at, (clean, corrupt) in enumerate(ends) if clean - corrupt >= min_gap and clean > corrupt]
     swept = sweep(runner, [runs[at] for at in usable], [patches(runs[at]) for at in usable])
-    measured: list[Measured] = [Excluded(f"the clean-minus-corrupt gap is under min_gap={min_gap}")] * len(
-        batch
-    )
+    measured: list[Measured] = [Excluded(f"the clean-minus-corrupt gap is under min_gap={min_gap}")] * len(batch)
     for at, patched in zip(usable, swept, strict=True):
         measured[at] = {"clean": ends[at][0], "corrupt": ends[at][1], "patched": patched, **extras(runs[at])}
     return measured
 
 
-def _effects(
-    records: Records, patched: xr.DataArray, direction: str, average: str
-) -> dict[str, xr.DataArray]:
+def _effects(records: Records, patched: xr.DataArray, direction: str, average: str) -> dict[str, xr.DataArray]:
     """Eq. 1, scaled so that 1 is pivotal in either direction, beside the raw logit differences."""
     clean, corrupt = records.stack("clean"), records.stack("corrupt")
     gap = clean - corrupt
     weight = gap if average == "ratio-of-means" else xr.ones_like(gap)
     return {
-        **estimate(
-            "effect", (patched - corrupt if direction == "denoise" else clean - patched) / gap, weight
-        ),
+        **estimate("effect", (patched - corrupt if direction == "denoise" else clean - patched) / gap, weight),
         **estimate("logit_diff", patched),
         **estimate("clean_logit_diff", clean),
         **estimate("corrupt_logit_diff", corrupt),
@@ -115,9 +103,7 @@ def _chosen_layers(analysis: Analysis, layers: Sequence[int] | None) -> list[int
 def _region_names(analysis: Analysis, pairs: Sequence[Pair]) -> dict[int, str]:
     """What the pairs' regions are called. Averaging is refused where a number would mean different things."""
     if analysis.settings["change"] == "mixed":
-        raise InputError(
-            "These pairs differ in change or protocol, so their regions do; patch each kind apart."
-        )
+        raise InputError("These pairs differ in change or protocol, so their regions do; patch each kind apart.")
     found: dict[int, dict[int, str]] = {}
     for pair in pairs[:1] if analysis.settings["change"] != "text" else pairs:
         try:
@@ -173,18 +159,12 @@ def patch_regions(
     def empty(contrast: Contrast) -> dict[str, Any]:
         return {"empty": [not span for span in spans(contrast.pair)]}
 
-    records = analysis.map(
-        pairs, prepare, lambda batch: _sweep_pairs(analysis, batch, patches, empty), traces=4
-    )
-    margins = np.array(
-        [np.where(r["empty"], np.nan, r["patched"].reshape(len(chosen), -1)) for r in records.rows]
-    )
+    records = analysis.map(pairs, prepare, lambda batch: _sweep_pairs(analysis, batch, patches, empty), traces=4)
+    margins = np.array([np.where(r["empty"], np.nan, r["patched"].reshape(len(chosen), -1)) for r in records.rows])
     by_region = records.array(margins[..., :-2], layer=chosen, region=numbers)
     by_region = by_region.assign_coords(region_name=("region", [names[number] for number in numbers]))
     by_part = records.array(margins[..., -2:], layer=chosen, part=END_PARTS)
-    end = {
-        f"end_{k}": v for k, v in _effects(records, by_part, direction, average).items() if "part" in v.dims
-    }
+    end = {f"end_{k}": v for k, v in _effects(records, by_part, direction, average).items() if "part" in v.dims}
     analysis.settings["average"] = average
     variables = _effects(records, by_region, direction, average) | end
     return analysis.result(variables, retargeted=getattr(pairs, "retargeted", []))
@@ -196,9 +176,7 @@ def _target_attention(contrast: Contrast) -> dict[str, Any]:
     if origin is None:
         return {}
     labels, member = tokens.cell_membership()
-    weights = torch.stack(
-        [trace.attention(layer, [len(trace) - 1])[:, 0] for layer in range(trace.adapter.n_layers)]
-    )
+    weights = torch.stack([trace.attention(layer, [len(trace) - 1])[:, 0] for layer in range(trace.adapter.n_layers)])
     by_cell = weights.cpu().numpy() @ member.T
     target = by_cell[..., labels.index(origin.clean.cell)]
     return {"attention": target, "attends": (target >= by_cell.max(-1)) & (target > 0)}

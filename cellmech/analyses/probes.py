@@ -62,9 +62,7 @@ def _fit(analysis: Analysis, examples: Sequence[Lookup], site: str, key: Any) ->
                 by_row[kind].update(samples.cells[:, 0], samples.targets)
 
     def finish() -> dict[str, Any]:
-        fitted: dict[str, Any] = {
-            kind: ridges[kind].solve(analysis.settings["penalty"]) for kind in TOKEN_KINDS
-        }
+        fitted: dict[str, Any] = {kind: ridges[kind].solve(analysis.settings["penalty"]) for kind in TOKEN_KINDS}
         fitted |= {f"{kind} by position": by_position[kind].solve() for kind in TOKEN_KINDS}
         return fitted | {f"{kind} by row": by_row[kind].solve() for kind in TOKEN_KINDS}
 
@@ -104,9 +102,7 @@ def _score(fitted: Record, site: str, grid: Grid, trace: Trace) -> dict[str, Any
         predicted = predict(torch.from_numpy(fitted[kind]), _features(trace, site, samples))
         record["errors"].append(np.square(predicted - samples.targets).sum(1))
         for name, keys in (("position", samples.offsets), ("row", samples.cells[:, 0])):
-            record[name].append(
-                np.square(look_up(fitted[f"{kind} by {name}"], keys) - samples.targets).sum(0)
-            )
+            record[name].append(np.square(look_up(fitted[f"{kind} by {name}"], keys) - samples.targets).sum(0))
         record["moments"].append([(samples.targets**power).sum(0) for power in range(3)])
         if kind == "cell" and site == "residual":
             record["grid"] = _on_grid(predicted, samples, grid.shape)
@@ -132,9 +128,7 @@ def _fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) ->
         traces = analysis.runner.read([grid.tokens for grid in batch])
         return [_score(fitted, site, grid, trace) for grid, trace in zip(batch, traces, strict=True)]
 
-    return fitted, analysis.map(
-        held_out, lambda e: _grid(analysis, e, True), measure, key=digest(key, training)
-    )
+    return fitted, analysis.map(held_out, lambda e: _grid(analysis, e, True), measure, key=digest(key, training))
 
 
 def _r2(records: Records, name: str, **groups: Sequence[int]) -> tuple[xr.DataArray, xr.DataArray]:
@@ -145,9 +139,7 @@ def _r2(records: Records, name: str, **groups: Sequence[int]) -> tuple[xr.DataAr
     spread = (squares - 2 * mean * total + count * mean**2).reshape(*count.shape[:2], len(AXES), -1)
     weight = records.array(spread, token=TOKEN_KINDS, **axes)
     shape = [len(TOKEN_KINDS), *map(len, groups.values()), len(AXES), len(TARGETS)]
-    errors = records.array(
-        [row[name].reshape(shape) for row in records.rows], token=TOKEN_KINDS, **groups, **axes
-    )
+    errors = records.array([row[name].reshape(shape) for row in records.rows], token=TOKEN_KINDS, **groups, **axes)
     return 1 - errors / weight.where(weight > 1e-9), weight
 
 
@@ -181,9 +173,7 @@ def fit_probes(
     analysis.settings |= {"format": formats[0], "chat": examples[0].chat}
     layers = range(analysis.adapter.n_layers + 1)
     r2, weight = _r2(records, "errors", layer=layers)
-    cap = estimate(
-        "row_cap", *(part.sel(axis="row", target="fraction", drop=True) for part in _r2(records, "row"))
-    )
+    cap = estimate("row_cap", *(part.sel(axis="row", target="fraction", drop=True) for part in _r2(records, "row")))
     patterns = records.array(
         [_patterns(row["grid"]) for row in records.rows], layer=layers, axis=AXES, pattern=PATTERNS
     )
@@ -240,12 +230,6 @@ def rank_index_heads(
     check_choice("at", at, TOKEN_KINDS)
     analysis = Analysis(model, "index", axis=axis, at=at, penalty=penalty, split="table", seed=seed)
     _, records = _fit_and_score(analysis, examples, "z")
-    r2, weight = (
-        part.sel(token=at, axis=axis, drop=True) for part in _r2(records, "errors", **analysis.head_axes)
-    )
-    index, shuffled = (
-        [part.sel(target=name, drop=True) for part in (r2, weight)] for name in ("index", "shuffled")
-    )
-    return analysis.ranking(
-        estimate("r2", *index) | estimate("shuffled_r2", *shuffled) | {"weight": index[1]}, by="r2"
-    )
+    r2, weight = (part.sel(token=at, axis=axis, drop=True) for part in _r2(records, "errors", **analysis.head_axes))
+    index, shuffled = ([part.sel(target=name, drop=True) for part in (r2, weight)] for name in ("index", "shuffled"))
+    return analysis.ranking(estimate("r2", *index) | estimate("shuffled_r2", *shuffled) | {"weight": index[1]}, by="r2")

@@ -14,9 +14,7 @@ class RidgeSums:
     def __init__(self) -> None:
         self.count = 0
 
-    def update(
-        self, features: Float[Tensor, "group sample feature"], targets: Float[Tensor, "sample target"]
-    ) -> None:
+    def update(self, features: Float[Tensor, "group sample feature"], targets: Float[Tensor, "sample target"]) -> None:
         x = features.double()
         y = targets.to(x)
         if not self.count:

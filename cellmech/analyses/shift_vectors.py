@@ -35,9 +35,7 @@ class _Headers:
         return len(self.tokens)
 
 
-def fit_shift_vectors(
-    model: Model, examples: Sequence[Lookup], layers: Sequence[int], *, largest: int = 6
-) -> Result:
+def fit_shift_vectors(model: Model, examples: Sequence[Lookup], layers: Sequence[int], *, largest: int = 6) -> Result:
     """`vector` is (distance, layer, slot, feature), for distances 1 to `largest` between value columns.
 
     The vectors are plain mean differences of the residual stream, and are not normalised.
@@ -69,9 +67,7 @@ def fit_shift_vectors(
 
     def finish() -> dict[str, torch.Tensor]:
         if not counts[largest]:
-            raise InputError(
-                f"A shift of {largest} leaves every table; use tables of {largest + 2} or more columns."
-            )
+            raise InputError(f"A shift of {largest} leaves every table; use tables of {largest + 2} or more columns.")
         return {"vector": (sums / torch.tensor([counts[d] for d in distances])[:, None, None, None]).float()}
 
     fitted = analysis.fit(examples, prepare, update, finish)
@@ -79,6 +75,4 @@ def fit_shift_vectors(
     axes = {"distance": list(distances), "layer": layers, "slot": list(SLOTS)}
     vector = xr.DataArray(fitted["vector"], dims=[*axes, "feature"], coords=axes)
     widths = Records([e.id for e in used], [e.table_id for e in used]).array([e.table.shape[1] for e in used])
-    return analysis.result(
-        {"norm": (vector**2).sum(["slot", "feature"]) ** 0.5, "vector": vector, "width": widths}
-    )
+    return analysis.result({"norm": (vector**2).sum(["slot", "feature"]) ** 0.5, "vector": vector, "width": widths})

@@ -47,21 +47,15 @@ class Condition(NamedTuple):
 
 def sums_to(shift: int, largest: int) -> list[tuple[int, int]]:
     """The pairs of non-zero shifts that add up to `shift`, smallest first."""
-    pairs = [
-        (a, shift - a) for a in range(-largest, largest + 1) if a and a <= shift - a <= largest and a != shift
-    ]
+    pairs = [(a, shift - a) for a in range(-largest, largest + 1) if a and a <= shift - a <= largest and a != shift]
     return sorted(pairs, key=lambda pair: abs(pair[0]) + abs(pair[1]))
 
 
-def _conditions(
-    shift: int, largest: int, alpha: float, alphas: Sequence[float], most: int | None
-) -> list[Condition]:
+def _conditions(shift: int, largest: int, alpha: float, alphas: Sequence[float], most: int | None) -> list[Condition]:
     sign = 1 if shift > 0 else -1
     right, wrong = sums_to(shift, largest)[:most], sums_to(shift + OVERSHOOT * sign, largest)[:1]
     if not 0 < abs(shift) <= largest or not (right and wrong):
-        raise InputError(
-            f"Vectors fitted up to {largest} columns cannot make a shift of {shift} and its controls."
-        )
+        raise InputError(f"Vectors fitted up to {largest} columns cannot make a shift of {shift} and its controls.")
     unit = (sign,) * abs(shift)
     return [
         *(Condition("unit", shift, strength, unit) for strength in sorted({alpha, *alphas})),
@@ -75,9 +69,7 @@ def _conditions(
 
 def _vector(fitted: Tensor, condition: Condition, *seed: object) -> Float[Tensor, "layer slot d_model"]:
     """The vector for a leftward shift is minus that for the rightward one, as the same pairs define both."""
-    vector = condition.alpha * torch.stack(
-        [fitted[abs(k) - 1] * (1 if k > 0 else -1) for k in condition.parts]
-    ).sum(0)
+    vector = condition.alpha * torch.stack([fitted[abs(k) - 1] * (1 if k > 0 else -1) for k in condition.parts]).sum(0)
     if condition.method != "random":
         return vector
     direction = torch.from_numpy(seeded(*seed, condition.shift).standard_normal(vector.shape)).float()
@@ -101,9 +93,7 @@ def _prepare(encoder: Encoder, example: Lookup, shifts: Sequence[int]) -> _Steer
     for shift in shifts:
         if (row, column + shift) in example.table.unambiguous_cells():
             try:
-                pair = make_pair(example.asking(row, column + shift), example.cell, "question").encode(
-                    encoder
-                )
+                pair = make_pair(example.asking(row, column + shift), example.cell, "question").encode(encoder)
             except Excluded:
                 continue
             # One run gives both the margin and the generated answer, so the values must differ at once.
@@ -130,10 +120,7 @@ def _summarise(
     def table(
         values: xr.DataArray, name: str, rows: Sequence[tuple[str, float]], labels: Sequence[object]
     ) -> xr.DataArray:
-        cells = [
-            [[n for n, c in enumerate(conditions) if c[:3] == (m, shift, a)] for shift in shifts]
-            for m, a in rows
-        ]
+        cells = [[[n for n, c in enumerate(conditions) if c[:3] == (m, shift, a)] for shift in shifts] for m, a in rows]
         means = [[values.to_numpy()[:, own].mean(1) for own in row] for row in cells]
         return records.array(np.moveaxis(np.array(means), -1, 0), **{name: labels, "shift": shifts})
 
@@ -145,17 +132,13 @@ def _summarise(
         "composition": [f"{c.parts[0]:+d} {c.parts[1]:+d}" for c in composed.values()],
         "composition_shift": ("composition", [c.shift for c in composed.values()]),
     }
-    each = (
-        v.isel(condition=list(composed)).drop_vars("condition", errors="ignore") for v in (effect, own_weight)
-    )
+    each = (v.isel(condition=list(composed)).drop_vars("condition", errors="ignore") for v in (effect, own_weight))
     return (
         estimate("effect", table(effect, *by_method), weight)
         | estimate("moved", table(moved, *by_method))
         | estimate("alpha_effect", table(effect, *by_alpha), weight)
         | estimate("alpha_moved", table(moved, *by_alpha))
-        | estimate(
-            "composed_effect", *(v.rename(condition="composition").assign_coords(labels) for v in each)
-        )
+        | estimate("composed_effect", *(v.rename(condition="composition").assign_coords(labels) for v in each))
         | {"weight": weight, "with_room": gaps.count("example"), "with_gap": weight.count("example")}
     )
 
@@ -203,9 +186,7 @@ def steer(
         runs = {}
         for condition in active.values():
             added = _vector(fitted, condition, seed, example.id) if condition.parts else []
-            edits = [
-                edit_residual(layer, item.slots, v, add=True) for layer, v in zip(layers, added, strict=False)
-            ]
+            edits = [edit_residual(layer, item.slots, v, add=True) for layer, v in zip(layers, added, strict=False)]
             runs[_identity(condition)] = Run(clean.tokens, edits, clean)
         answers = dict(zip(runs, answer_all(runner, [item.asked], [list(runs.values())])[0], strict=True))
         aimed = dict(

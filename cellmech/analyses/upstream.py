@@ -28,9 +28,7 @@ def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequenc
     if isinstance(heads, Ranking):
         check_same_model(heads, analysis.model, "This ranking")
         warn_of_reuse(heads, items, "These heads were chosen")
-        return heads.top(
-            family_size(analysis.adapter.n_layers * analysis.adapter.n_heads) if top is None else top
-        )
+        return heads.top(family_size(analysis.adapter.n_layers * analysis.adapter.n_heads) if top is None else top)
     listed = list(dict.fromkeys(Head(int(layer), int(head)) for layer, head in heads))
     analysis.adapter.check_heads(listed)
     if not listed or not 1 <= (len(listed) if top is None else top) <= len(listed):

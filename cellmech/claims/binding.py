@@ -39,9 +39,7 @@ def row_alignment_heads_exist(evidence: Evidence) -> list[Check]:
     name = "row-alignment-heads"
     chosen = evidence.chosen(name)
     first = next(head for head in chosen.top(chosen.data["score"].size) if head.layer == 0)
-    best, baseline = (
-        held_out(evidence, name, heads).mean("rank") for heads in (chosen.top(evidence.top), [first])
-    )
+    best, baseline = (held_out(evidence, name, heads).mean("rank") for heads in (chosen.top(evidence.top), [first]))
     return [
         above(f"Eq. 6 for the top {evidence.top}, held out", best["score_by_example"], 0.1),
         above("header by header, less layer 0's best", (best - baseline)["header_score_by_example"], 0),

@@ -52,6 +52,4 @@ def concentrated(evidence: Evidence, name: str, layers: range, stage: str) -> li
 
 def reused(evidence: Evidence, name: str) -> Check:
     enough_tables(evidence, name)
-    return Check(
-        "overlap with heads ranked afresh", stored_interval(evidence[name].data, "overlap"), "above", 0.5
-    )
+    return Check("overlap with heads ranked afresh", stored_interval(evidence[name].data, "overlap"), "above", 0.5)

@@ -18,11 +18,7 @@ def _r2(
 
 def _readable(evidence: Evidence, axis: str, threshold: float, format: str = "markdown") -> list[Check]:
     r2, weight = _r2(evidence, axis, "cell", evidence.stages.locating, format)
-    position = (
-        evidence[f"probes-{format}"]
-        .data["position_r2_by_example"]
-        .sel(axis=axis, token="cell", target="index")
-    )
+    position = evidence[f"probes-{format}"].data["position_r2_by_example"].sel(axis=axis, token="cell", target="index")
     return [
         above(f"R² at cells in {format}, Stage II", r2, threshold, weight),
         above("less that of position alone", r2 - position, 0, weight),
@@ -46,9 +42,7 @@ def rows_are_linearly_readable(evidence: Evidence) -> list[Check]:
     return [*_readable(evidence, "row", 0.75), _shuffled(evidence, "row")]
 
 
-@claim(
-    "CL 4.1, Figure 6", "0.95 against 0.81, on Eq. 8's fractions", presupposes=columns_are_linearly_readable
-)
+@claim("CL 4.1, Figure 6", "0.95 against 0.81, on Eq. 8's fractions", presupposes=columns_are_linearly_readable)
 def columns_read_better_than_rows(evidence: Evidence) -> list[Check]:
     """Columns are read better than rows, even as raw indices, which have no cap."""
     (column, _), (row, _) = (_r2(evidence, axis, "cell", evidence.stages.locating) for axis in ("column", "row"))
@@ -109,17 +103,13 @@ def delimiters_count_first(evidence: Evidence) -> list[Check]:
 def counting_survives_the_format(evidence: Evidence) -> list[Check]:
     """In CSV and HTML too, the column is readable, and at delimiters first."""
     formats = ("csv", "html")
-    return [
-        c for f in formats for c in (*_readable(evidence, "column", 0.9, f), _delimiters_lead(evidence, f))
-    ]
+    return [c for f in formats for c in (*_readable(evidence, "column", 0.9, f), _delimiters_lead(evidence, f))]
 
 
 def _delimiter_heads_decide(evidence: Evidence, axis: str) -> list[Check]:
     data = evidence[f"{axis}-index-patching"].data
     if measure(data["margin_by_example"]).low <= 1:
-        raise InconclusiveError(
-            "the model is not shown to prefer the right answer, by a logit, once it has moved"
-        )
+        raise InconclusiveError("the model is not shown to prefer the right answer, by a logit, once it has moved")
     delimiter, cell = (data["loss_by_example"].sel(token=token, drop=True) for token in ("delimiter", "cell"))
     chosen, random = delimiter.sel(head_set="chosen"), delimiter.drop_sel(head_set="chosen").mean("head_set")
     return [

@@ -61,9 +61,7 @@ def _steered(evidence: Evidence, method: str) -> tuple[xr.DataArray, xr.DataArra
 @claim("CL 5.1, Figure 8", "k times the unit vector moves the lookup k columns")
 def a_unit_vector_steers(evidence: Evidence) -> list[Check]:
     """Adding k times the unit shift vector at the header, in Stage II, moves the lookup by k columns."""
-    (effect, weight, moved), (random, _, moved_at_random) = (
-        _steered(evidence, m) for m in ("unit", "random")
-    )
+    (effect, weight, moved), (random, _, moved_at_random) = (_steered(evidence, m) for m in ("unit", "random"))
     return [
         above("effect", effect, 0.2, weight),
         above("less a random vector's", effect - random, 0, weight),

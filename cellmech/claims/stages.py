@@ -34,9 +34,7 @@ def _question_first_matters(evidence: Evidence, axis: str, region: int) -> list[
     result = _followed(evidence, f"stages-{axis}-question")
     name, weight = _region(result, region), result.data["weight"]
     return [
-        above(
-            f"effect at the asked {axis}, first third of layers", over(name, third(evidence, 0)), 0.5, weight
-        ),
+        above(f"effect at the asked {axis}, first third of layers", over(name, third(evidence, 0)), 0.5, weight),
         below("the same, last third", over(name, range(third(evidence, 2).start - 1, 10**4)), 0.25, weight),
     ]
 
@@ -90,9 +88,7 @@ def mover_heads_copy_the_cell(evidence: Evidence) -> list[Check]:
     _followed(evidence, "mover-heads")
     data = held_out(evidence, "mover-heads", evidence.chosen("mover-heads").top(3))
     return [
-        above(
-            "they attend most to the target, held out", data["attends_by_example"].mean("rank"), MOVER_ATTENDS
-        ),
+        above("they attend most to the target, held out", data["attends_by_example"].mean("rank"), MOVER_ATTENDS),
         above("their summed effect", data["effect_by_example"].sum("rank"), 0.1, data["weight"]),
     ]
 

@@ -125,9 +125,7 @@ def claim(
 
     def define(checks: Callable[[Evidence], Sequence[Check]]) -> Claim:
         statement = " ".join((checks.__doc__ or "").split())
-        return Claim(
-            checks.__name__.replace("_", "-"), source, statement, reported, checks, presupposes, gate
-        )
+        return Claim(checks.__name__.replace("_", "-"), source, statement, reported, checks, presupposes, gate)
 
     return define
 
@@ -142,9 +140,7 @@ class Verdict:
     """An analysis crashed, which a test must not pass over as a skip."""
 
     def __str__(self) -> str:
-        return f"{self.claim.name} {self.outcome}: " + "; ".join(
-            filter(None, [self.reason, *map(str, self.checks)])
-        )
+        return f"{self.claim.name} {self.outcome}: " + "; ".join(filter(None, [self.reason, *map(str, self.checks)]))
 
     def to_json(self) -> dict[str, Any]:
         def finite(number: float) -> float | None:

@@ -36,25 +36,15 @@ def study(
     more_files: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
     model: options.Model = options.DEFAULT_MODEL,
     preset: options.Preset = "quick",
-    only: Annotated[
-        list[str] | None, Option(help="Analyses, or words in their names, such as stages,heads.")
-    ] = None,
+    only: Annotated[list[str] | None, Option(help="Analyses, or words in their names, such as stages,heads.")] = None,
     skip: Annotated[list[str] | None, Option(help="Analyses to leave out, named as for --only.")] = None,
     tables: options.Tables = None,
-    out: Annotated[
-        Path | None, Option(help="The study's folder. By default, runs/ and the model's name.")
-    ] = None,
-    files: Annotated[
-        list[Path] | None, Option("--from", help="Draw lookups from your own table files.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="The study's folder. By default, runs/ and the model's name.")] = None,
+    files: Annotated[list[Path] | None, Option("--from", help="Draw lookups from your own table files.")] = None,
     benchmark: Annotated[list[str] | None, Option(help="NAME=FOLDER of a benchmark; repeatable.")] = None,
     questions: Annotated[int | None, Option(help="How many questions from each benchmark.", min=1)] = None,
-    swap_pairs: Annotated[
-        int | None, Option(help="Tables for the costly sweeps: swap maps, steering.", min=1)
-    ] = None,
-    stage_two: Annotated[
-        str | None, Option(help="Stage II's layers, such as 16-22, in place of the rule's.")
-    ] = None,
+    swap_pairs: Annotated[int | None, Option(help="Tables for the costly sweeps: swap maps, steering.", min=1)] = None,
+    stage_two: Annotated[str | None, Option(help="Stage II's layers, such as 16-22, in place of the rule's.")] = None,
     top: Annotated[int | None, Option(help="How many heads make a family. By default 20.", min=1)] = None,
     controls: Annotated[int | None, Option(help="Random head sets beside each chosen one.", min=1)] = None,
     heads: Annotated[Path | None, Option(help="A saved ranking, whose heads are ablated too.")] = None,
@@ -120,9 +110,7 @@ def study(
     run.run(steps)
     print(out / REPORT)
     statuses = {step.name: run.manifest["analyses"][step.name]["status"] for step in steps}
-    if any(
-        status == "failed" or (status == "skipped" and name in named) for name, status in statuses.items()
-    ):
+    if any(status == "failed" or (status == "skipped" and name in named) for name, status in statuses.items()):
         raise Exit(1)
 
 
@@ -136,9 +124,7 @@ def _print_ranking(ranking: "Ranking", top: int, format: str) -> None:
     elif format == "csv":
         rows.assign(model=rows["model"].map(defuse)).to_csv(sys.stdout, index=False, lineterminator="\n")
     else:
-        print(
-            rows.drop(columns=["model", "fingerprint"]).to_string(index=False, float_format="{:.3f}".format)
-        )
+        print(rows.drop(columns=["model", "fingerprint"]).to_string(index=False, float_format="{:.3f}".format))
     try:
         stability = f"{ranking.stability(top)} of the top {top} are the same in two halves of the tables"
     except NoExamplesError:
@@ -149,9 +135,7 @@ def _print_ranking(ranking: "Ranking", top: int, format: str) -> None:
 def heads(
     by: Annotated[str, Option(help=f"One of {', '.join(RANKINGS)}.")] = "mover",
     model: options.Model = options.DEFAULT_MODEL,
-    run: Annotated[
-        Path | None, Option(help="Read the ranking from this study's folder, with no model.")
-    ] = None,
+    run: Annotated[Path | None, Option(help="Read the ranking from this study's folder, with no model.")] = None,
     tables: options.Tables = None,
     top: Annotated[int | None, Option(help="How many heads. By default 20.", min=1)] = None,
     format: Annotated[str, Option(help="table, csv or json.")] = "table",
@@ -207,18 +191,14 @@ def claims(
         print(json.dumps([verdict.to_json() for verdict in verdicts], indent=1))
         return
     for verdict in verdicts:
-        print(
-            f"{verdict.outcome:<15}{verdict.claim.name}  ({verdict.claim.source}: {verdict.claim.reported})"
-        )
+        print(f"{verdict.outcome:<15}{verdict.claim.name}  ({verdict.claim.source}: {verdict.claim.reported})")
         for line in filter(None, [*map(str, verdict.checks), verdict.reason]):
             print(f"{'':<17}{line}")
 
 
 def report(
     folders: Annotated[list[Path], Argument(help="One study's folder, or several to compare.")],
-    out: Annotated[
-        Path | None, Option(help="By default, the folder's report.html, or comparison.html.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="By default, the folder's report.html, or comparison.html.")] = None,
 ) -> None:
     """Redraw a study's report, or compare several models. Needs no model."""
     from cellmech.figures.report import comparison_report, study_report

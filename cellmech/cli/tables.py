@@ -26,9 +26,7 @@ def table(
     from cellmech.tables.readers import read_table
 
     check_choice("--to", to, FORMATS)
-    found = read_table(
-        file, sheet=sheet, delimiter=delimiter, encoding=encoding, header_row=header_row, key=key
-    )
+    found = read_table(file, sheet=sheet, delimiter=delimiter, encoding=encoding, header_row=header_row, key=key)
     sys.stdout.write(render(found, to))
 
 
@@ -46,9 +44,7 @@ def generate(
 
     chosen: dict[str, Any] = {"task": task, "values": values}
     chosen |= {"rows": options.bounds("--rows", rows), "columns": options.bounds("--columns", columns)}
-    text = "".join(
-        json.dumps(example.to_json()) + "\n" for example in lookup.generate(tables, seed=seed, **chosen)
-    )
+    text = "".join(json.dumps(example.to_json()) + "\n" for example in lookup.generate(tables, seed=seed, **chosen))
     if out is None:
         sys.stdout.write(text)
     else:

@@ -84,9 +84,7 @@ class Adapter(ABC):
     def score_scale(self, layer: int) -> float: ...
 
     @abstractmethod
-    def embed(
-        self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]
-    ) -> Float[Tensor, "token d_model"]:
+    def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
         """The residual stream entering block 0."""
 
     @abstractmethod

@@ -51,9 +51,7 @@ def _fused(attention: Any, normed: Tensor) -> Tensor:
     return torch.cat([part(normed).flatten(2) for part in (attention.q, attention.k, attention.v)], dim=-1)
 
 
-def _reroute(
-    visit: Visitor, layer: int, gate: Any, inputs: Any, output: tuple[Tensor, ...]
-) -> tuple[Tensor, ...]:
+def _reroute(visit: Visitor, layer: int, gate: Any, inputs: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     logits, weights, chosen = output
     edited = visit("router", layer, logits.clone())
     if not torch.equal(edited, logits):
@@ -92,9 +90,7 @@ class BridgeAdapter(Adapter):
     def score_scale(self, layer: int) -> float:
         return self._attention(layer).scaling
 
-    def embed(
-        self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]
-    ) -> Float[Tensor, "token d_model"]:
+    def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
         residual = self.model.embed(tokens[None]) * getattr(self.config, "embedding_multiplier", 1.0)
         if hasattr(self.model, "pos_embed"):
             residual = residual + self.model.pos_embed(positions[None])
@@ -162,9 +158,7 @@ class BridgeAdapter(Adapter):
             turned = architecture.apply_rotary_emb(turning, turning, torch.reciprocal(rope) if undo else rope)
         else:
             turning = heads[..., : rope[0].shape[-1]]
-            turned = architecture.apply_rotary_pos_emb(
-                turning, turning, *(inverse_rotation(*rope) if undo else rope)
-            )
+            turned = architecture.apply_rotary_pos_emb(turning, turning, *(inverse_rotation(*rope) if undo else rope))
         turning.copy_(turned[0])
         return heads[0].transpose(0, 1)
 

@@ -23,9 +23,7 @@ def _mix_experts(
     total = torch.zeros_like(hidden)
     for expert, (rows, weight) in enumerate(zip(tokens.split(counts), weights.split(counts), strict=True)):
         if len(rows):
-            gate, up = nn.functional.linear(hidden.index_select(0, rows), experts.gate_up_proj[expert]).chunk(
-                2, -1
-            )
+            gate, up = nn.functional.linear(hidden.index_select(0, rows), experts.gate_up_proj[expert]).chunk(2, -1)
             inner = experts.act_fn(gate).mul_(up).mul_(weight)
             total.index_add_(0, rows, nn.functional.linear(inner, experts.down_proj[expert]))
     return total

@@ -40,9 +40,7 @@ class HookedAdapter(Adapter):
     def score_scale(self, layer: int) -> float:
         return 1 / float(self.model.blocks[layer].attn.attn_scale)
 
-    def embed(
-        self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]
-    ) -> Float[Tensor, "token d_model"]:
+    def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
         residual = self.model.embed(tokens[None])[0]
         return residual if self.has_rope else residual + self.model.W_pos[positions]
 
@@ -103,17 +101,13 @@ class HookedAdapter(Adapter):
 
     @property
     def stop_tokens(self) -> set[int]:
-        return {*getattr(self.model, "generation_stop_tokens", ()), self.model.tokenizer.eos_token_id} - {
-            None
-        }
+        return {*getattr(self.model, "generation_stop_tokens", ()), self.model.tokenizer.eos_token_id} - {None}
 
     @property
     def experts(self) -> Experts | None:
         cfg = self.model.cfg
         return (
-            Experts(list(range(self.n_layers)), cfg.num_experts, cfg.experts_per_token, 0)
-            if cfg.num_experts
-            else None
+            Experts(list(range(self.n_layers)), cfg.num_experts, cfg.experts_per_token, 0) if cfg.num_experts else None
         )
 
     def routing(self, visit: Visitor) -> ExitStack:

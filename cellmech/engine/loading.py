@@ -111,9 +111,7 @@ def _explain(name: str, error: Exception) -> str:
 def _load_bridge(name: str, config: Any, device: str, dtype: torch.dtype, trust_remote_code: bool) -> Model:
     from transformer_lens.model_bridge import TransformerBridge
 
-    return TransformerBridge.boot_transformers(
-        name, device=device, dtype=dtype, trust_remote_code=trust_remote_code
-    )
+    return TransformerBridge.boot_transformers(name, device=device, dtype=dtype, trust_remote_code=trust_remote_code)
 
 
 def _load_hooked(name: str, config: Any, device: str, dtype: torch.dtype, trust_remote_code: bool) -> Model:

@@ -61,9 +61,7 @@ class Branch:
             return
         for (site, layer), buffer in self.base.buffers.items():
             if site in self.trace.keep:
-                self.trace.write(
-                    site, layer, 0, buffer[: len(self.trace) if layer < self.layer else self.start]
-                )
+                self.trace.write(site, layer, 0, buffer[: len(self.trace) if layer < self.layer else self.start])
 
 
 def _attend(
@@ -209,9 +207,7 @@ class PackedPass:
         for branch in self.alone:
             if branch.layer <= layer:
                 seen = self._seen(branch, "key", layer, key), self._seen(branch, "value", layer, value)
-                edits = [
-                    e for e in branch.trace.edits if e.layer == layer and e.site in ("scores", "pattern")
-                ]
+                edits = [e for e in branch.trace.edits if e.layer == layer and e.site in ("scores", "pattern")]
                 if edits:
                     z[branch.row] = _attend_edited(query[branch.row], *seen, scale, edits)
                 else:

@@ -64,15 +64,11 @@ def run_plainly(trace: Trace) -> None:
     last = adapter.n_layers
     hooks = [as_hook(adapter, edit) for edit in trace.edits if edit.site != "router"]
     hooks += [
-        (adapter.hook_name(s, layer), partial(record, s, layer))
-        for s in sites - {"experts"}
-        for layer in range(last)
+        (adapter.hook_name(s, layer), partial(record, s, layer)) for s in sites - {"experts"} for layer in range(last)
     ]
     hooks += [(f"blocks.{last - 1}.hook_resid_post", partial(record, "residual", last))]
     with attached(adapter.model, hooks), adapter.routing(route):
-        trace.logits = (
-            adapter.model(torch.tensor([trace.tokens], device=adapter.device))[0, -1].float().clone()
-        )
+        trace.logits = adapter.model(torch.tensor([trace.tokens], device=adapter.device))[0, -1].float().clone()
     trace.final = trace["residual", last][-1].clone()
     if "residual" not in trace.keep:
         del trace.buffers["residual", last]

@@ -137,9 +137,7 @@ class Runner:
                 self._fall_back(str(reason))
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
-                    raise ModelError(
-                        "One prompt does not fit in the GPU's memory; use smaller tables."
-                    ) from None
+                    raise ModelError("One prompt does not fit in the GPU's memory; use smaller tables.") from None
                 self.row_tokens = sum(map(len, batch)) // 2
             else:
                 waiting = waiting[len(batch) :]

@@ -48,18 +48,12 @@ class Contrast:
         """The edits for each of a layer's heads, at the last token."""
         donor, last = self.donor["z", layer][-1:], len(self.patched) - 1
         differs = (donor[0] != self.patched["z", layer][last]).any(-1).tolist()
-        return [
-            [replace_heads(layer, [head], [last], donor)] if new else [] for head, new in enumerate(differs)
-        ]
+        return [[replace_heads(layer, [head], [last], donor)] if new else [] for head, new in enumerate(differs)]
 
 
-def contrasts(
-    runner: Runner, pairs: Sequence[EncodedPair], direction: Direction = "denoise"
-) -> list[Contrast]:
+def contrasts(runner: Runner, pairs: Sequence[EncodedPair], direction: Direction = "denoise") -> list[Contrast]:
     clean = runner.read([pair.clean for pair in pairs])
-    runs = [
-        Run(pair.corrupt.ids, base=base, keep=EVERYTHING) for pair, base in zip(pairs, clean, strict=True)
-    ]
+    runs = [Run(pair.corrupt.ids, base=base, keep=EVERYTHING) for pair, base in zip(pairs, clean, strict=True)]
     return [Contrast(*parts, direction) for parts in zip(pairs, clean, runner.run(runs), strict=True)]
 
 

@@ -33,8 +33,9 @@ class Run:
 
 @dataclass(eq=False)
 class Trace:
-    """The activations of one run. `trace[site, layer]` is [position, ...], with queries and keys after
-    RoPE and with the chosen `"experts"` of each layer that has some. The residual's layer is the block that it enters, and `n_layers` is the last block's output.
+    """The activations of one run. `trace[site, layer]` is [position, ...], with queries and keys after RoPE,
+    and the chosen `"experts"` of each layer that has some. The residual's layer is the block that it enters,
+    and `n_layers` is the last block's output.
     """
 
     adapter: Adapter

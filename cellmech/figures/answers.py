@@ -10,11 +10,7 @@ from cellmech.results.result import Result
 
 def _groups(result: Result) -> dict[str, xr.Dataset]:
     data = result.data
-    return (
-        {str(g): data.sel(group=g) for g in data["group"].to_numpy()}
-        if "group" in data.dims
-        else {"all": data}
-    )
+    return {str(g): data.sel(group=g) for g in data["group"].to_numpy()} if "group" in data.dims else {"all": data}
 
 
 def _accuracy_figures(result: Result) -> dict[str, go.Figure]:
@@ -25,9 +21,7 @@ def _accuracy_figures(result: Result) -> dict[str, go.Figure]:
             add_line(sizes, data, f"accuracy_by_{axis}", literal(name), colour, row=1, col=column)
         sizes.update_xaxes(title_text=axis, dtick=1, row=1, col=column)
     sizes.update_yaxes(range=[0, 1.03], tickformat=".0%").update_yaxes(title_text="exact match", col=1)
-    classes = bars(groups, "share", "What the model answered", "share of questions").update_yaxes(
-        tickformat=".0%"
-    )
+    classes = bars(groups, "share", "What the model answered", "share of questions").update_yaxes(tickformat=".0%")
     return {"classes": classes.update_layout(height=340), "sizes": sizes}
 
 
@@ -35,9 +29,7 @@ def _accuracy_finding(result: Result) -> str:
     groups = _groups(result)
     found = [in_words(data, "accuracy", ".0%") + f" on {name} tables" for name, data in groups.items()]
     chance = float(next(iter(groups.values()))["chance"])
-    return (
-        f"Exact match is {', and '.join(found)}. Guessing a row in the right column would give {chance:.0%}."
-    )
+    return f"Exact match is {', and '.join(found)}. Guessing a row in the right column would give {chance:.0%}."
 
 
 VIEWS = {

@@ -10,12 +10,8 @@ from cellmech.tasks.scoring import CLASSES
 
 
 def _binding_figures(result: Result) -> dict[str, go.Figure]:
-    top1 = lines(
-        result.data, "top1", "axis", "The asked name is most like its own header", "share of questions"
-    )
-    margin = lines(
-        result.data, "margin", "axis", "Its lead over the next most similar header", "cosine similarity"
-    )
+    top1 = lines(result.data, "top1", "axis", "The asked name is most like its own header", "share of questions")
+    margin = lines(result.data, "margin", "axis", "Its lead over the next most similar header", "cosine similarity")
     return {
         "top1": top1.update_yaxes(range=[0, 1.03], tickformat=".0%").update_layout(height=340),
         "margin": margin.update_layout(height=300),
@@ -28,7 +24,7 @@ def _binding_finding(result: Result) -> str:
         own = data.sel(axis=axis)
         first, middle = (in_words(own.isel(layer=at), "top1", ".0%") for at in (0, data.sizes["layer"] // 2))
         sentences.append(
-            f"The asked {axis} matches its header in {first} of questions at the embedding, and {middle} half way up."
+            f"The asked {axis} matches its header in {first} at the embedding, and in {middle} half way up."
         )
     return " ".join(sentences)
 
@@ -62,9 +58,7 @@ def _ablation_figures(result: Result) -> dict[str, go.Figure]:
     data = result.data
     series = {str(name): data.sel(head_set=name) for name in data["head_set"].to_numpy()}
     accuracy = bars(series, "accuracy", "Accuracy with the heads ablated", "exact match")
-    accuracy.update_traces(marker_color="#bbb").update_traces(
-        marker_color=COLOURS[1], selector={"name": "chosen"}
-    )
+    accuracy.update_traces(marker_color="#bbb").update_traces(marker_color=COLOURS[1], selector={"name": "chosen"})
     accuracy.add_hline(
         float(data["baseline_accuracy"]), line={"color": GREY, "dash": "dash"}, annotation_text="not ablated"
     )
@@ -85,22 +79,21 @@ def _ablation_finding(result: Result) -> str:
     data = result.data.isel(fill=0)
     random = ", ".join(f"{value:.0%}" for value in data["accuracy"].drop_sel(head_set="chosen").to_numpy())
     return (
-        f"{data['fill'].item().capitalize()} ablation of the {len(result.settings['heads'])} chosen heads takes accuracy from "
-        f"{in_words(data, 'baseline_accuracy', '.0%')} to {in_words(data.sel(head_set='chosen'), 'accuracy', '.0%')}. "
+        f"{data['fill'].item().capitalize()} ablation of the {len(result.settings['heads'])} chosen heads takes "
+        f"accuracy from {in_words(data, 'baseline_accuracy', '.0%')} to "
+        f"{in_words(data.sel(head_set='chosen'), 'accuracy', '.0%')}. "
         f"Matched random sets leave {random}.{shared_heads(result.provenance['head_sets'].values())}"
     )
 
 
 def _noise_figures(result: Result) -> dict[str, go.Figure]:
-    figure = bars(
-        {"accuracy": result.data}, "accuracy", "Accuracy with noise in the target's row", "exact match"
-    )
+    figure = bars({"accuracy": result.data}, "accuracy", "Accuracy with noise in the target's row", "exact match")
     return {"accuracy": figure.update_yaxes(range=[0, 1.03], tickformat=".0%").update_layout(height=320)}
 
 
 def _noise_finding(result: Result) -> str:
     none, pipes, filler = (in_words(result.data.isel(condition=at), "accuracy", ".0%") for at in range(3))
-    return f"Accuracy is {none} with no noise, {pipes} with extra delimiters before the target, and {filler} with filler there."
+    return f"Accuracy is {none}. Before the target, extra delimiters make it {pipes}, and filler {filler}."
 
 
 VIEWS = {
@@ -112,9 +105,7 @@ VIEWS = {
     ),
     "alignment": View(
         lambda result: {
-            "score": head_map(
-                result, f"Attention from the asked {result.settings['axis']} to its header (Eq. 6)"
-            )
+            "score": head_map(result, f"Attention from the asked {result.settings['axis']} to its header (Eq. 6)")
         },
         "Red heads attend from the name in the question to the matching header more than to the other headers.",
         lambda result: best_heads(result, "alignment score"),

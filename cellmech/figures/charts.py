@@ -35,9 +35,7 @@ def literal(text: object) -> str:
     return escaped.replace("$", "&#36;").replace("%{", "&#37;{").replace("\n", "\\n")
 
 
-def canvas(
-    title: str, x: str = "", y: str = "", height: int = 400, figure: go.Figure | None = None
-) -> go.Figure:
+def canvas(title: str, x: str = "", y: str = "", height: int = 400, figure: go.Figure | None = None) -> go.Figure:
     """A styled empty figure, or the same style on a grid of subplots."""
     figure = go.Figure() if figure is None else figure
     figure.update_layout(
@@ -178,9 +176,5 @@ def in_words(data: xr.Dataset, measure: str, style: str = ".2f") -> str:
 
 def layer_span(layers: range) -> str:
     return (
-        "no layer"
-        if not layers
-        else f"layer {layers[0]}"
-        if len(layers) == 1
-        else f"layers {layers[0]}–{layers[-1]}"
+        "no layer" if not layers else f"layer {layers[0]}" if len(layers) == 1 else f"layers {layers[0]}–{layers[-1]}"
     )

@@ -43,18 +43,16 @@ def _interaction_figures(result: Result) -> dict[str, go.Figure]:
     for column, values in enumerate(mean, start=1):
         axes = {"x": values["cell_column"], "y": values["asked_column"], "z": values}
         hover = "asked %{y}, cells of %{x}: %{z:.2f}<extra></extra>"
-        figure.add_heatmap(
-            **axes, coloraxis="coloraxis", hovertemplate=hover, xgap=1, ygap=1, row=1, col=column
-        )
+        figure.add_heatmap(**axes, coloraxis="coloraxis", hovertemplate=hover, xgap=1, ygap=1, row=1, col=column)
     colours = {
         "colorscale": DIVERGING,
         "cmin": -limit,
         "cmax": limit,
         "colorbar": {"thickness": 12, "outlinewidth": 0},
     }
-    figure.update_layout(
-        coloraxis=colours, plot_bgcolor="#e4e4e4", height=360, margin={"t": 80}
-    ).update_annotations(font_size=12)
+    figure.update_layout(coloraxis=colours, plot_bgcolor="#e4e4e4", height=360, margin={"t": 80}).update_annotations(
+        font_size=12
+    )
     figure.update_xaxes(dtick=1).update_yaxes(dtick=1, autorange="reversed", showgrid=False)
     figure.update_yaxes(title_text="column asked for", col=1)
     return {"interaction": figure, "contrast": head_map(result, "Diagonal contrast of each head")}
@@ -67,7 +65,7 @@ def _interaction_finding(result: Result) -> str:
         interval(data[f"{name}contrast_by_example"].mean("rank"), data["weight"])
         for name in ("", "unrotated_", "shuffled_")
     )
-    text = f"These heads' diagonal contrast is {rotated}; with no rotation {still}, and with shuffled labels {shuffled}."
+    text = f"These heads' diagonal contrast is {rotated}; unrotated {still}, and with shuffled labels {shuffled}."
     return text + " They were chosen on these tables; the verdicts use held-out ones." * (
         not result.provenance["shown"]
     )
@@ -79,9 +77,7 @@ def _steering_figures(result: Result) -> dict[str, go.Figure]:
     steered = {name: own for name, own in methods.items() if name != "none"}
     effect = bars(steered, "effect", f"Effect of steering, at alpha {alpha:g}", "effect")
     moved = bars(methods, "moved", "The generated answer moves to the column aimed at", "share of questions")
-    composed = canvas(
-        "Sums of two shifts against the directly fitted vector", "shift in columns", "effect", 340
-    )
+    composed = canvas("Sums of two shifts against the directly fitted vector", "shift in columns", "effect", 340)
     for name, prefix, own, x, symbol, colour in (
         ("sum of two", "composed_", data, data["composition_shift"] + 0.1, "circle", COLOURS[0]),
         ("direct", "", methods["direct"], data["shift"] - 0.1, "star", COLOURS[1]),
@@ -98,9 +94,7 @@ def _steering_figures(result: Result) -> dict[str, go.Figure]:
         marker = {"symbol": symbol, "color": colour, "size": 10}
         composed.add_scatter(x=x, y=value, error_y=error, text=text, name=name, mode="markers", marker=marker)
     by_alpha = lines(data, "alpha_effect", "shift", "The unit vector's effect by alpha", "effect")
-    by_alpha.update_xaxes(type="log", tickvals=data["alpha"].to_numpy()).update_layout(
-        legend_title="shift", height=340
-    )
+    by_alpha.update_xaxes(type="log", tickvals=data["alpha"].to_numpy()).update_layout(legend_title="shift", height=340)
     for figure in (effect, moved):
         figure.update_xaxes(title_text="shift in columns").update_layout(height=340)
     most = float(np.nan_to_num(data["moved_high"]).max())
@@ -118,15 +112,14 @@ def _steering_finding(result: Result) -> str:
 
     def pooled(method: str) -> str:
         own = data.sel(vector=method)
-        effect = interval(
-            (own["effect_by_example"] * weight).sum("shift") / weight.sum("shift"), weight.sum("shift")
-        )
+        effect = interval((own["effect_by_example"] * weight).sum("shift") / weight.sum("shift"), weight.sum("shift"))
         return f"an effect of {effect}, and moves {float(own['moved_by_example'].mean('shift').mean()):.0%} of answers"
 
     layers = result.settings["layers"]
     return (
-        f"Added in {layer_span(range(layers[0], layers[-1] + 1))}, and over all shifts, the unit vector has {pooled('unit')}. "
-        f"A random vector of the same norm has {pooled('random')}. Of {int(data['with_room'].sum())} steered lookups, "
+        f"Added in {layer_span(range(layers[0], layers[-1] + 1))}, and over all shifts, the unit vector has "
+        f"{pooled('unit')}. A random vector of the same norm has {pooled('random')}. "
+        f"Of {int(data['with_room'].sum())} steered lookups, "
         f"{int(data['with_gap'].sum())} have a gap large enough for an effect."
     )
 
@@ -140,9 +133,7 @@ VIEWS = {
     ),
     "shift-vectors": View(
         lambda result: {
-            "norm": heatmap(
-                result.data, "norm", "distance", "layer", "Length of each shift vector", centred=False
-            )
+            "norm": heatmap(result.data, "norm", "distance", "layer", "Length of each shift vector", centred=False)
         },
         "Each vector is the mean difference between headers that many columns apart, not normalised. If columns "
         "lay evenly along a line, its length would grow in step with the distance.",

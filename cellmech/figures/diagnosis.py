@@ -24,7 +24,7 @@ _VERDICTS = {
     "wrong row and column": "Wrong row and wrong column",
     "row header": "Wrong, a row's name",
     "column header": "Wrong, a column's header",
-    "not in table": "Wrong, and no cell's text",
+    "not in table": "Wrong, matches no cell",
     "not judged": "Not judged, since free text names no cell",
     "too long": "Not asked, too long",
 }
@@ -154,6 +154,8 @@ def _heads(result: Result) -> str:
         f"{'leads' if contrast['lead'] >= 0 else 'trails'} by {abs(contrast['lead']):.2f} logits "
         f"(token {right} against {other}{_after(contrast['after'])})."
     ]
+    if " " in contrast["tokens"]:
+        sentences.append("One of these is a bare space, which other values may begin with too.")
     sides = [(1, "the asked cell"), (-1, "the wrong answer" if wrong else "the rival")]
     for sign, side in reversed(sides) if wrong else sides:
         heads = ", ".join(f"{head} ({push:+.2f})" for head, push in pushing_heads(result, sign).items())

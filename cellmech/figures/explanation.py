@@ -66,8 +66,8 @@ def _lens(result: Result) -> go.Figure:
 def _heads(result: Result) -> go.Figure:
     # With a floor on the scale, rounding errors stay pale.
     limit = max(float(abs(result.data["push"]).max()), 2 * diagnosis.smallest_push(result))
-    title = "Push in logits: red towards the asked cell, blue towards the rival"
-    figure = heatmap(result.data, "push", "head", "layer", title, limit=limit)
+    title = "Push in logits: blue towards the asked cell, red towards the rival"
+    figure = heatmap(result.data, "push", "head", "layer", title, limit=limit).update_traces(reversescale=True)
     return box_heads(figure, [*diagnosis.pushing_heads(result, 1), *diagnosis.pushing_heads(result, -1)])
 
 

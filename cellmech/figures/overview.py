@@ -34,19 +34,14 @@ def stages_of(evidence: Evidence) -> Stages | None:
 def stages_in_words(stages: Stages | None) -> str:
     if stages is None:
         return "No stages are marked, since no swap map shows a band in which the cells carry the answer."
-    spans = [
-        f"Stage {name} is {layer_span(layers)}"
-        for name, layers in zip(("I", "II", "III"), stages, strict=True)
-    ]
+    spans = [f"Stage {name} is {layer_span(layers)}" for name, layers in zip(("I", "II", "III"), stages, strict=True)]
     return f"{', '.join(spans)}."
 
 
 def circuit_map(run: SavedRun) -> go.Figure:
     """Each family's top heads on one layer x head map, over the stages."""
     model, top = run.manifest["model"], run.manifest["settings"]["top"]
-    figure = canvas(
-        f"The top {top} heads of each family", "layer", "head", height=170 + 20 * min(model["heads"], 32)
-    )
+    figure = canvas(f"The top {top} heads of each family", "layer", "head", height=170 + 20 * min(model["heads"], 32))
     for index, family in enumerate(FAMILIES):
         if isinstance(ranking := run.get(f"{family}-heads"), Ranking):
             heads = ranking.top(min(top, model["layers"] * model["heads"]))
@@ -75,9 +70,7 @@ def circuit_map(run: SavedRun) -> go.Figure:
 
 def stages_by_depth(runs: Mapping[str, SavedRun]) -> go.Figure:
     figure = canvas("Stages by relative depth", "share of the model's layers", height=170 + 50 * len(runs))
-    for index, (stage, colour) in enumerate(
-        zip(STAGE_NAMES, (COLOURS[5], COLOURS[4], COLOURS[2]), strict=True)
-    ):
+    for index, (stage, colour) in enumerate(zip(STAGE_NAMES, (COLOURS[5], COLOURS[4], COLOURS[2]), strict=True)):
         found = {name: (stages_of(run), run.manifest["model"]["layers"]) for name, run in runs.items()}
         spans = [(stages[index] if stages else range(0), depth) for stages, depth in found.values()]
         figure.add_bar(

@@ -21,8 +21,6 @@ def render_page(template: str, **context: Any) -> str:
     def plot(figure: go.Figure) -> Markup:
         name = f"figure-{next(numbers)}"
         options = {"full_html": False, "include_plotlyjs": False, "auto_play": False}
-        return Markup(
-            figure.to_html(config=_CONFIG, div_id=name, default_height=figure.layout.height, **options)
-        )
+        return Markup(figure.to_html(config=_CONFIG, div_id=name, default_height=figure.layout.height, **options))
 
     return _TEMPLATES.get_template(template).render(plotly=Markup(get_plotlyjs()), plot=plot, **context)

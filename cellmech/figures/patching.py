@@ -25,9 +25,7 @@ def _labelled_columns(result: Result) -> xr.Dataset:
         has_end = 15 in data["region"]
         kept, parts = slice(-1 if has_end else None), slice(0 if has_end else 1, None)
         labels = labels[kept] + ["15 · rest of the end", "15 · last token"][parts]
-        columns = {
-            e: np.c_[v[:, kept], data["end_effect" + e].to_numpy()[:, parts]] for e, v in columns.items()
-        }
+        columns = {e: np.c_[v[:, kept], data["end_effect" + e].to_numpy()[:, parts]] for e, v in columns.items()}
     variables = {"effect" + end: (("layer", "region"), values) for end, values in columns.items()}
     return xr.Dataset(variables, {"layer": data["layer"], "region": labels})
 
@@ -36,22 +34,14 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
     data = _labelled_columns(result)
     change, protocol = result.settings["change"], result.settings["protocol"]
     how = {"swap": "headers swapped", "question": "question changed", "question-first": "question first"}
-    title = (
-        "Effect of patching each token"
-        if protocol == "text"
-        else f"Effect of patching: {change}, {how[protocol]}"
-    )
+    title = "Effect of patching each token" if protocol == "text" else f"Effect of patching: {change}, {how[protocol]}"
     limit = max(1.0, float(abs(data["effect"]).max()))
     figure = heatmap(data, "effect", "region", "layer", title, limit=limit)
-    figure.update_xaxes(type="category", tickangle=-40, title_text="").update_layout(
-        height=figure.layout.height + 70
-    )
+    figure.update_xaxes(type="category", tickangle=-40, title_text="").update_layout(height=figure.layout.height + 70)
     if protocol == "question" and (before := int((result.data["region"] <= _LAST_TABLE_REGION).sum())):
         figure.add_vrect(-0.5, before - 0.5, fillcolor="#f3f3f3", opacity=0.85, line_width=0)
         text = "zero by causality:<br>these tokens come before the change"
-        figure.add_annotation(
-            x=(before - 1) / 2, y=0.5, yref="paper", text=text, showarrow=False, font_color=GREY
-        )
+        figure.add_annotation(x=(before - 1) / 2, y=0.5, yref="paper", text=text, showarrow=False, font_color=GREY)
     if stages := find_stages(result):
         step = int(np.diff(data["layer"]).min()) if data.sizes["layer"] > 1 else 1
         for edge in (stages.locating[0] - step / 2, stages.locating[-1] + step / 2):
@@ -74,9 +64,7 @@ def _stage_finding(result: Result) -> str:
         )
         if len(layers)
     ]
-    text = (
-        f"The effect passes 0.25 at: {'; '.join(strong)}." if strong else "No patch has an effect above 0.25."
-    )
+    text = f"The effect passes 0.25 at: {'; '.join(strong)}." if strong else "No patch has an effect above 0.25."
     if stages := find_stages(result):
         text += f" By this map, Stage II is {layer_span(stages.locating)}."
     elif result.settings["protocol"] == "swap":
@@ -87,9 +75,7 @@ def _stage_finding(result: Result) -> str:
 
 def _head_maps(result: Result) -> dict[str, go.Figure]:
     figures = {
-        "effect": heatmap(
-            result.data, "effect", "head", "layer", "Effect of patching each head at the last token"
-        )
+        "effect": heatmap(result.data, "effect", "head", "layer", "Effect of patching each head at the last token")
     }
     if "attention" in result.data:
         title = "Attention from the last token to the target cell"

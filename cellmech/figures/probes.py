@@ -65,9 +65,7 @@ def _series_figure(predicted: xr.DataArray) -> go.Figure:
 def _probe_figures(result: Result) -> dict[str, go.Figure]:
     return {
         "r2": _r2_figure(result.data, "index", "Probes for the raw index"),
-        "fraction": _r2_figure(
-            result.data, "fraction", "Probes for the index as a fraction of the table (Eq. 8)"
-        ),
+        "fraction": _r2_figure(result.data, "fraction", "Probes for the index as a fraction of the table (Eq. 8)"),
         "series": _series_figure(result.data["predicted"]),
     }
 
@@ -86,9 +84,7 @@ def _probe_finding(result: Result) -> str:
 def _patching_figures(result: Result) -> dict[str, go.Figure]:
     series = {str(name): result.data.sel(head_set=name) for name in result.data["head_set"].to_numpy()}
     figure = bars(series, "loss", "Margin lost when the target is given its old index", "share of the margin")
-    figure.update_traces(marker_color="#bbb").update_traces(
-        marker_color=COLOURS[1], selector={"name": "chosen"}
-    )
+    figure.update_traces(marker_color="#bbb").update_traces(marker_color=COLOURS[1], selector={"name": "chosen"})
     return {"loss": figure.update_xaxes(title_text="heads chosen and patched at").update_layout(height=320)}
 
 

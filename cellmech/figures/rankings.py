@@ -47,9 +47,7 @@ def shared_heads(sets: Iterable[list[list[int]]]) -> str:
 
 def _overlap_figures(result: Result) -> dict[str, go.Figure]:
     model = result.provenance["model"]
-    figure = canvas(
-        "The best heads of each ranking", "layer", "head", height=170 + 12 * min(model["heads"], 32)
-    )
+    figure = canvas("The best heads of each ranking", "layer", "head", height=170 + 12 * min(model["heads"], 32))
     for name, symbol, colour in (("first", "circle-open", COLOURS[0]), ("second", "x-thin-open", COLOURS[1])):
         layers, heads = zip(*result.provenance[name], strict=True)
         marker = {"symbol": symbol, "color": colour, "size": 11 if name == "first" else 7, "line_width": 2}

@@ -19,6 +19,14 @@ from cellmech.results.saved_run import SavedRun
 # What a comparison overlays: analysis, measure, title, axis label, and the cell of the other dimensions.
 OVERLAYS: list[tuple[str, str, str, str, dict[str, Any]]] = [
     ("attention-dynamics", "ratio", "Attention to the table", "share of attention", {"segment": "table"}),
+    (
+        "chain-of-thought",
+        "ratio",
+        "Attention to the table while reasoning",
+        "share of attention",
+        {"style": "chain of thought", "steps": "all tokens"},
+    ),
+    ("chain-of-thought", "gain", "What reasoning adds to it", "share of attention", {"steps": "all tokens"}),
     ("attention-dynamics", "entropy", "Entropy of attention within the table", "nats", {}),
     ("stages-column-swap", "effect", "Swap map: the target cell", "effect", {"region": 10}),
     ("stages-column-swap", "end_effect", "Swap map: the last token", "effect", {"part": "last token"}),

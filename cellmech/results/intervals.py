@@ -35,9 +35,7 @@ def weighted_means(
     """The mean of each of the other cells under each row of counts. NaN is missing, never zero."""
     values = values.transpose("example", ...)
     flat = values.to_numpy().reshape(len(values), -1).astype(float)
-    mass = (
-        np.ones(1) if weights is None else weights.broadcast_like(values).transpose(*values.dims).to_numpy()
-    )
+    mass = np.ones(1) if weights is None else weights.broadcast_like(values).transpose(*values.dims).to_numpy()
     mass = np.where(np.isnan(flat), 0.0, mass if weights is None else mass.reshape(flat.shape))
     with np.errstate(invalid="ignore", divide="ignore"):
         return counts @ np.nan_to_num(flat * mass) / (counts @ mass)

@@ -28,14 +28,10 @@ def read_heads(path: str | Path, model: dict[str, Any]) -> Ranking | list[Head]:
             raise InputError(f"{path} holds a {ranking.kind} result, which does not rank heads.")
         return ranking
     table = read_table(path)
-    rows = [
-        dict(zip((name.strip().lower() for name in table.header), row, strict=True)) for row in table.rows
-    ]
+    rows = [dict(zip((name.strip().lower() for name in table.header), row, strict=True)) for row in table.rows]
     if not rows or not {"layer", "head"} <= set(rows[0]):
         raise InputError(f"{path} needs rows with the columns layer and head, as cellmech heads writes them.")
-    if any(
-        row.get("fingerprint", "").strip().lower() not in ("", f"w{model['fingerprint']}") for row in rows
-    ):
+    if any(row.get("fingerprint", "").strip().lower() not in ("", f"w{model['fingerprint']}") for row in rows):
         source = rows[0].get("model", "another model")
         raise InputError(f"{path} came from other weights ({source}); make it anew for {model['name']}.")
     heads = []

@@ -78,9 +78,8 @@ class Result:
     def counts(self) -> str:
         reasons = "; ".join(f"{n}: {reason}" for reason, n in Counter(self.excluded.values()).most_common())
         used = self.data.sizes.get("example", 0)
-        return (
-            f"{used} example{'s' * (used != 1)} used, {len(self.excluded)} excluded"
-            + f" ({reasons})" * bool(reasons)
+        return f"{used} example{'s' * (used != 1)} used, {len(self.excluded)} excluded" + f" ({reasons})" * bool(
+            reasons
         )
 
     def __repr__(self) -> str:
@@ -151,6 +150,4 @@ def load_result(path: str | Path) -> Result:
 def check_same_model(result: Result, model: dict[str, Any], what: str) -> None:
     source = result.provenance["model"]
     if source["fingerprint"] != model["fingerprint"]:
-        raise InputError(
-            f"{what} came from other weights ({source['name']}); make it anew for {model['name']}."
-        )
+        raise InputError(f"{what} came from other weights ({source['name']}); make it anew for {model['name']}.")

@@ -94,16 +94,10 @@ class SavedRun(Evidence):
             raise AnalysisFailedError(f"{name} failed: {entry['message']}")
         if entry["status"] == "not applicable":
             raise NotApplicableError(entry["message"])
-        raise InconclusiveError(
-            f"{name} was not run" + (f": {entry['message']}" if entry.get("message") else "")
-        )
+        raise InconclusiveError(f"{name} was not run" + (f": {entry['message']}" if entry.get("message") else ""))
 
     def finished(self) -> Iterator[tuple[str, Result]]:
-        return (
-            (name, self[name])
-            for name, entry in self.manifest["analyses"].items()
-            if entry["status"] == "done"
-        )
+        return ((name, self[name]) for name, entry in self.manifest["analyses"].items() if entry["status"] == "done")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -111,9 +105,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
         version, _, _ = manifest["format_version"], manifest["settings"], manifest["analyses"]
     except OSError as error:
-        raise InputError(
-            f"{folder} holds no study ({error.strerror}); give the --out of cellmech study."
-        ) from error
+        raise InputError(f"{folder} holds no study ({error.strerror}); give the --out of cellmech study.") from error
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} is not a study's manifest; choose another folder.") from error
     if version > FORMAT_VERSION:

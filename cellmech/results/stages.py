@@ -38,9 +38,7 @@ def find_stages(swap: Result) -> Stages | None:
         return None
     if not {*CELLS, *HEADERS[change]} <= set(swap.data["region"].to_numpy().tolist()):
         return None
-    cells, headers = (
-        estimate("x", summed_effect(swap, r), swap.data["weight"]) for r in (CELLS, HEADERS[change])
-    )
+    cells, headers = (estimate("x", summed_effect(swap, r), swap.data["weight"]) for r in (CELLS, HEADERS[change]))
     effect, layers = cells["x"].to_numpy(), swap.data["layer"].to_numpy()
     first = last = peak = int(np.argmax(effect))
     inside = (effect >= effect[peak] / 2) & (effect > headers["x"].to_numpy())

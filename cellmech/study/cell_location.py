@@ -35,9 +35,7 @@ QUICK_STEERING_TABLES = 8
 def _accuracy(context: Context) -> Result:
     if context.settings.files:
         return measure_accuracy(context.model, {"your": context.examples})
-    return measure_accuracy(
-        context.model, {"typed": context.examples, "mixed": context.generate(values="mixed")}
-    )
+    return measure_accuracy(context.model, {"typed": context.examples, "mixed": context.generate(values="mixed")})
 
 
 def _pair_limit(settings: Settings, protocol: Protocol) -> int | None:
@@ -54,9 +52,7 @@ def _stage_map(change: Axis, protocol: Protocol, context: Context) -> Result:
         excluded = {name: reason for name, reason in pairs.excluded.items() if name in reached}
         pairs = Pairs(pairs[:limit], excluded, filter(reached.__contains__, pairs.retargeted))
     if settings.quick and protocol != "question":
-        return patch_regions(
-            context.model, pairs, layers=range(0, context.model.cfg.n_layers, 2), regions=FOCAL
-        )
+        return patch_regions(context.model, pairs, layers=range(0, context.model.cfg.n_layers, 2), regions=FOCAL)
     return patch_regions(context.model, pairs)
 
 
@@ -68,9 +64,7 @@ def _stage_note(protocol: Protocol, settings: Settings) -> str:
 
 
 def _stage_step(change: Axis, protocol: Protocol) -> Step:
-    how = {"question": "CL's protocol", "swap": "headers swapped", "question-first": "question first"}[
-        protocol
-    ]
+    how = {"question": "CL's protocol", "swap": "headers swapped", "question-first": "question first"}[protocol]
     return Step(
         f"stages-{change}-{protocol}",
         f"Stage map for {change}s: {how}",
@@ -108,15 +102,11 @@ def _given_ablation(context: Context) -> Result:
         raise NoExamplesError("No ranking was given; pass one with --heads FILE.")
     examples = context.examples if settings.files else context.generate(seed=settings.seed + 1)
     top = settings.top if settings.heads.lower().endswith(".nc") else None
-    return ablate(
-        context.model, examples, settings.heads, top=top, controls=settings.controls, seed=settings.seed
-    )
+    return ablate(context.model, examples, settings.heads, top=top, controls=settings.controls, seed=settings.seed)
 
 
 def _probes(format: str, context: Context) -> Result:
-    return fit_probes(
-        context.model, [replace(e, format=format) for e in context.examples], seed=context.settings.seed
-    )
+    return fit_probes(context.model, [replace(e, format=format) for e in context.examples], seed=context.settings.seed)
 
 
 def _index_steps(axis: Axis) -> list[Step]:
@@ -125,9 +115,7 @@ def _index_steps(axis: Axis) -> list[Step]:
     def patching(context: Context) -> Result:
         heads = {"cell_heads": context.chosen(cell), "delimiter_heads": context.chosen(delimiter)}
         top, controls, seed = context.settings.top, context.settings.controls, context.settings.seed
-        return patch_index_heads(
-            context.model, context.testing, axis, **heads, top=top, controls=controls, seed=seed
-        )
+        return patch_index_heads(context.model, context.testing, axis, **heads, top=top, controls=controls, seed=seed)
 
     return [
         Step(
@@ -171,18 +159,13 @@ def _steering(context: Context) -> Result:
     fitting = [k for k in range(-4, 5) if k and any(e.cell[1] + k in e.table.value_columns for e in examples)]
     if settings.quick:
         near = [shift for shift in fitting if abs(shift) <= 2]
-        return steer(
-            context.model, examples, vectors, shifts=near, alphas=(1,), compositions=1, seed=settings.seed
-        )
+        return steer(context.model, examples, vectors, shifts=near, alphas=(1,), compositions=1, seed=settings.seed)
     return steer(context.model, examples, vectors, shifts=fitting, seed=settings.seed)
 
 
 def _steering_note(settings: Settings) -> str:
     tables = f"On {_steering_tables(settings)} generated tables of {STEERING_COLUMNS} or more columns, to leave room."
-    return (
-        tables
-        + " Thinned to shifts of up to 2, one composition of each, and alphas 1 and 8." * settings.quick
-    )
+    return tables + " Thinned to shifts of up to 2, one composition of each, and alphas 1 and 8." * settings.quick
 
 
 def _multi(examples: Sequence[Lookup], task: Task) -> list[Lookup]:

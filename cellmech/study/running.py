@@ -86,9 +86,7 @@ class Study(SavedRun):
         try:
             lock = FileLock(self.folder / ".lock", is_singleton=True).acquire(timeout=0)
         except Timeout:
-            raise InputError(
-                f"Another study is running in {self.folder}; wait, or choose another --out."
-            ) from None
+            raise InputError(f"Another study is running in {self.folder}; wait, or choose another --out.") from None
         with lock:
             yield
 

@@ -63,9 +63,7 @@ class Settings:
 
 
 PRESETS = {
-    "quick": Settings(
-        "quick", tables=32, rows=(4, 5), columns=(4, 5), swap_pairs=12, questions=12, controls=2
-    ),
+    "quick": Settings("quick", tables=32, rows=(4, 5), columns=(4, 5), swap_pairs=12, questions=12, controls=2),
     "paper": Settings("paper", tables=500, rows=(4, 20), columns=(4, 20), swap_pairs=None, questions=500),
 }
 

@@ -18,9 +18,7 @@ def find_row(table: Table, name: str) -> int:
         return found[0]
     key = quoted(table.header[table.key])
     if found:
-        raise InputError(
-            f"{len(found)} rows are named {quoted(name)} in the key column {key}. {_better_key(table)}"
-        )
+        raise InputError(f"{len(found)} rows are named {quoted(name)} in the key column {key}. {_better_key(table)}")
     missing = f"No row is named {quoted(name)} in the key column {key}."
     for column in table.value_columns:
         if len(_matches([row[column] for row in table.rows], name)) == 1:

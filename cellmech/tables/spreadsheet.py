@@ -3,8 +3,4 @@
 
 def defuse(text: str) -> str:
     """A leading apostrophe makes a spreadsheet show as text what it would otherwise run as a formula."""
-    return (
-        f"'{text}"
-        if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-        else text
-    )
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

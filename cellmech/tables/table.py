@@ -94,9 +94,7 @@ class Table:
 
         def unique(texts: Sequence[str]) -> set[int]:
             counts = Counter(text.strip().casefold() for text in texts)
-            return {
-                at for at, text in enumerate(texts) if text.strip() and counts[text.strip().casefold()] == 1
-            }
+            return {at for at, text in enumerate(texts) if text.strip() and counts[text.strip().casefold()] == 1}
 
         rows, columns = unique(self.row_headers), unique(self.header) - {self.key}
         in_row = {row: unique(self.rows[row]) for row in rows}

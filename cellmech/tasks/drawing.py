@@ -54,13 +54,9 @@ def draw_lookups(
         if fresh := [cell for cell in usable if (table.id, cell) not in asked]:
             row, column = random.choice(fresh)
             asked.add((table.id, (row, column)))
-            lookups.append(
-                Lookup(name, table, (row,), (column,), random.randrange(len(TEMPLATES)), format, chat=chat)
-            )
+            lookups.append(Lookup(name, table, (row,), (column,), random.randrange(len(TEMPLATES)), format, chat=chat))
         else:
-            lookups.excluded[name] = (
-                "every cell was asked already" if usable else "no cell is unique and non-empty"
-            )
+            lookups.excluded[name] = "every cell was asked already" if usable else "no cell is unique and non-empty"
     if not lookups:
         raise nothing_left("lookup", lookups.excluded)
     return lookups

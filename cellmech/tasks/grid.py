@@ -62,6 +62,4 @@ def grid_of(encoder: Encoder, example: Lookup, seed: int = 0) -> Grid:
     if min(example.table.shape) < 2:
         raise Excluded("the table has a single row")
     tokens = encoder.encode(example.prompt)
-    return Grid(
-        tokens, example.table.shape, {kind: _samples(example, tokens, kind, seed) for kind in TOKEN_KINDS}
-    )
+    return Grid(tokens, example.table.shape, {kind: _samples(example, tokens, kind, seed) for kind in TOKEN_KINDS})

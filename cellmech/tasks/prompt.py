@@ -40,9 +40,7 @@ class Prompt(Marked):
 
 def _skeleton(tokenizer: Any, turns: Mapping[str, str]) -> str:
     messages = [{"role": role, "content": content} for role, content in turns.items()]
-    return tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
-    )
+    return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, enable_thinking=False)
 
 
 def chat_support(tokenizer: Any) -> str:

@@ -20,8 +20,6 @@ def choose(names: Sequence[str], wanted: str | int | None, noun: str) -> int:
         numbers = [str(index + 1) for index in range(len(names))]
         if str(wanted).strip() in numbers:
             return numbers.index(str(wanted).strip())
-    cause = (
-        f"It holds {len(names)} {noun}s" if wanted is None else f"No single {noun} is {quoted(str(wanted))}"
-    )
+    cause = f"It holds {len(names)} {noun}s" if wanted is None else f"No single {noun} is {quoted(str(wanted))}"
     by_name = f", or a name: {listed([name for name in names if name])}" if any(names) else ""
     raise InputError(f"{cause}. Pass --sheet with a number from 1 to {len(names)}{by_name}.")

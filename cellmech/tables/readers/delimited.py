@@ -26,9 +26,7 @@ _WRAPPING = re.compile("sep=.?|```[a-z]*")
 _TSV_ESCAPE = re.compile(r"\\[np\\]")
 
 
-def read(
-    path: Path, delimiter: str | None = None, encoding: str | None = None, header_row: int | None = None
-) -> Table:
+def read(path: Path, delimiter: str | None = None, encoding: str | None = None, header_row: int | None = None) -> Table:
     text = read_text(path, encoding)
     if not text.strip():
         raise InputError("It is empty. Check that the table was saved.")
@@ -74,9 +72,7 @@ def _dialect(text: str, delimiter: str | None) -> tuple[str, str | None]:
 
 
 def _parse(text: str, delimiter: str, escape: str | None) -> Iterator[list[str]]:
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, escapechar=escape, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, escapechar=escape, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:

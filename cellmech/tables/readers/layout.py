@@ -43,7 +43,5 @@ def _body_merges(grid: Grid, body: list[int], columns: list[int]) -> list[Merge]
         for top, left, bottom, right in grid.merges()
     )
     return [
-        block
-        for block in moved
-        if block.top <= block.bottom and block.left <= block.right and block[:2] != block[2:]
+        block for block in moved if block.top <= block.bottom and block.left <= block.right and block[:2] != block[2:]
     ]

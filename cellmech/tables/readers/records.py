@@ -42,11 +42,7 @@ def read(path: Path, encoding: str | None = None, header_row: int | None = None)
         raise InputError("--header-row applies only to JSON that is a list of lists. Leave it out.")
     if _is_list_of(data, dict) and any(data):
         return _from_records(data)
-    if (
-        isinstance(data, dict)
-        and isinstance(data.get("header"), list)
-        and _is_list_of(data.get("rows"), list)
-    ):
+    if isinstance(data, dict) and isinstance(data.get("header"), list) and _is_list_of(data.get("rows"), list):
         return _from_header_and_rows(data)
     raise InputError(f"This JSON does not have the shape of a table. {_SHAPES}")
 
@@ -107,9 +103,7 @@ def _from_header_and_rows(data: dict[str, Any]) -> Table:
         raise InputError('"header" is empty. List the names of the columns in it.')
     for number, row in enumerate(rows, 1):
         if len(row) != len(header):
-            raise InputError(
-                f"Row {number} has {len(row)} cells, but the header has {len(header)}. Make them agree."
-            )
+            raise InputError(f"Row {number} has {len(row)} cells, but the header has {len(header)}. Make them agree.")
     body = [[_cell(value) for value in row] for row in rows]
     return Table([_cell(name) for name in header], body, title=_cell(data.get("title")))
 

@@ -51,9 +51,7 @@ def _table(record: files.Record) -> Table:
         column_paths = [[], *column_paths]
         rows = [[join_path(path), *row] for path, row in zip(row_paths, rows, strict=True)]
     nested = any(len(path) > 1 for path in column_paths)
-    return Table(
-        [join_path(path) for path in column_paths], rows, header_paths=column_paths if nested else ()
-    )
+    return Table([join_path(path) for path in column_paths], rows, header_paths=column_paths if nested else ())
 
 
 def _row_paths(record: files.Record, count: int) -> list[list[str]]:

@@ -119,9 +119,7 @@ def _tree_cells(record: files.Record, name: str, sheet: _Sheet, axis: int) -> di
             raise record.error(name, expected)
         for child in node["children"]:
             match child:
-                case {"row_index": int(row), "column_index": int(column)} if (
-                    row in rows and column in columns
-                ):
+                case {"row_index": int(row), "column_index": int(column)} if row in rows and column in columns:
                     path = [*ancestors, (row, column)]
                     cells[path[-1][axis]] += path
                     visit(child, path)

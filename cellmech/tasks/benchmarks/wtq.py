@@ -33,16 +33,12 @@ def read_wtq(folder: Path) -> list[Question]:
         answers = _items(record.text("targetValue"))
         # Canonical values of some other answer would make wrong predictions count as right.
         if _items(tagged[name].text("targetValue")) != answers:
-            raise record.error(
-                "targetValue", f"the same as on line {tagged[name].line} of {tagged_path.name}"
-            )
+            raise record.error("targetValue", f"the same as on line {tagged[name].line} of {tagged_path.name}")
         canonical = _items(tagged[name].fields["targetCanon"])
         if len(canonical) != len(answers):
             raise tagged[name].error("targetCanon", "one value for each item of 'targetValue'")
         table = read_table(folder, *context.groups())
-        questions.append(
-            Question(name, "wtq", _unescape(record.text("utterance")), answers, table, canonical)
-        )
+        questions.append(Question(name, "wtq", _unescape(record.text("utterance")), answers, table, canonical))
     return questions
 
 
@@ -58,9 +54,7 @@ def _items(field: str) -> tuple[str, ...]:
 def _read_table(folder: Path, batch: str, number: str) -> Table:
     path = folder / f"csv/{batch}-csv/{number}.csv"
     header, *rows = files.rectangle(path, _read_csv(path), ",")
-    title = files.read_json(folder / f"page/{batch}-page/{number}.json").get(
-        "title", files.is_text, "a string"
-    )
+    title = files.read_json(folder / f"page/{batch}-page/{number}.json").get("title", files.is_text, "a string")
     merges = merges_from_html(files.read_text(path.with_suffix(".html")), rows)
     return Table(header, rows, title=title, merges=merges)
 

@@ -42,9 +42,7 @@ class _CellParser(HTMLParser):
         elif tag == "tr" and self._table_depth == 1:
             self.rows.append([])
         elif tag in ("td", "th") and self._table_depth == 1 and self.rows:
-            self.rows[-1].append(
-                _HtmlCell(_span(values.get("rowspan", "")), _span(values.get("colspan", "")))
-            )
+            self.rows[-1].append(_HtmlCell(_span(values.get("rowspan", "")), _span(values.get("colspan", ""))))
 
     def handle_endtag(self, tag: str) -> None:
         if tag == "table":
@@ -103,7 +101,5 @@ def _key(text: str) -> str:
 
 
 def _aligned(first: list[str], second: list[str]) -> Iterator[tuple[int, int]]:
-    for start, other_start, size in SequenceMatcher(
-        None, first, second, autojunk=False
-    ).get_matching_blocks():
+    for start, other_start, size in SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks():
         yield from ((start + step, other_start + step) for step in range(size))
