@@ -41,8 +41,8 @@ def cellmech_model(pytestconfig: pytest.Config) -> Any:
     from cellmech.engine.loading import load_model
 
     device, dtype = (pytestconfig.getoption(f"cellmech_{option}") for option in ("device", "dtype"))
-    name = Path(name).resolve() if Path(name).is_dir() else name
-    return _or_stop(lambda: load_model(name, device=device, dtype=dtype))
+    source = Path(name).resolve() if Path(name).is_dir() else name
+    return _or_stop(lambda: load_model(source, device=device, dtype=dtype))
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +54,7 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
             pytest.skip("needs --cellmech-model NAME or --cellmech-run DIR")
         from cellmech.results.saved_run import load_run
 
-        return _or_stop(lambda: load_run(folder))
+        return _or_stop(lambda: load_run(str(folder)))
 
     from cellmech.engine.models import checksum
     from cellmech.hashing import digest

@@ -91,7 +91,7 @@ def ablate(
     layer. `lost` is the share of right answers that become wrong. The mean, and the resampled outputs,
     come from `reference`, which is the examples themselves unless given.
     """
-    fills = list(dict.fromkeys([fills] if isinstance(fills, str) else fills))
+    fills = list(dict.fromkeys(fills))
     for fill in fills:
         check_choice("A fill", fill, FILLS)
     if controls < 1 or not fills:

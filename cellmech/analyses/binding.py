@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
@@ -131,7 +132,8 @@ def rank_alignment_heads(model: Model, examples: Sequence[Lookup], axis: Axis = 
     """
     check_choice("axis", axis, AXES)
     analysis = Analysis(model, "alignment", axis=axis)
-    records, variables = _read(analysis, examples), {}
+    records = _read(analysis, examples)
+    variables: dict[str, xr.DataArray] = {}
     for name in ("score", "header_score"):
         variables |= estimate(name, records.stack(name, axis=AXES, **analysis.head_axes).sel(axis=axis, drop=True))
     return analysis.ranking(variables, by="score")

@@ -128,7 +128,7 @@ def _summarise(analysis: Analysis, records: Records, columns: list[int]) -> dict
         records.array(contrasts, variant=VARIANTS, **analysis.head_axes),
         records.array(weights),
     )
-    variables = {}
+    variables: dict[str, xr.DataArray] = {}
     for name, variant in zip(("contrast", "unrotated_contrast", "shuffled_contrast"), VARIANTS, strict=True):
         variables |= estimate(name, contrast.sel(variant=variant, drop=True), weight)
     axes = {"variant": VARIANTS, **analysis.head_axes, "asked_column": columns, "cell_column": columns}

@@ -185,7 +185,7 @@ def steer(
         # Conditions that add the same vector share a run.
         runs = {}
         for condition in active.values():
-            added = _vector(fitted, condition, seed, example.id) if condition.parts else []
+            added = _vector(fitted, condition, seed, example.id) if condition.parts else torch.empty(0)
             edits = [edit_residual(layer, item.slots, v, add=True) for layer, v in zip(layers, added, strict=False)]
             runs[_identity(condition)] = Run(clean.tokens, edits, clean)
         answers = dict(zip(runs, answer_all(runner, [item.asked], [list(runs.values())])[0], strict=True))

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -162,7 +162,7 @@ def heads(
     if run:
         ranking = load_run(run).ranking(f"{by}-heads")
     else:
-        sizes = {"rows": options.bounds("--rows", rows), "columns": options.bounds("--columns", columns)}
+        sizes: dict[str, Any] = {"rows": options.bounds("--rows", rows), "columns": options.bounds("--columns", columns)}
         settings = settings_for(
             tables=tables, questions=tables, seed=seed, format=table_format, chat=chat, top=top, **sizes
         )

@@ -114,7 +114,7 @@ class BridgeAdapter(Adapter):
 
         # The bridge computes attention itself, densely. The wrapped module hands its queries, keys and
         # values to a registered function instead, after whatever norms and rotation the architecture has.
-        forwards = [
+        forwards: list[tuple[nn.Module, Callable[..., Any]]] = [
             (block.attn, partial(self._attention(layer).forward, mix=partial(mixer, layer), length=length))
             for layer, block in enumerate(self.model.blocks)
         ]

@@ -70,7 +70,7 @@ def _dtype(dtype: str | torch.dtype | None, device: str) -> torch.dtype:
         if device.startswith("cuda"):
             fast = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            features = getattr(torch.cpu, "get_capabilities", dict)()
+            features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
             fast = any(present for feature, present in features.items() if "bf16" in feature)
         return torch.bfloat16 if fast else torch.float32
     name = str(dtype or "float32").removeprefix("torch.")

@@ -77,8 +77,8 @@ def _attend(
     whole = visible is None and len(query) == len(key)
     if visible is None and not whole and len(query) > 1:
         visible = query.new_ones(len(query), len(key), dtype=torch.bool).tril(len(key) - len(query))
-    parts = (part.to(dtype).transpose(0, 1)[None] for part in (query, key, value))
-    z = scaled_dot_product_attention(*parts, visible, is_causal=whole, scale=scale, enable_gqa=True)  # type: ignore[misc]
+    q, k, v = (part.to(dtype).transpose(0, 1)[None] for part in (query, key, value))
+    z = scaled_dot_product_attention(q, k, v, visible, is_causal=whole, scale=scale, enable_gqa=True)
     return z[0].transpose(0, 1).to(query.dtype)
 
 
@@ -167,7 +167,7 @@ class PackedPass:
         positions = torch.tensor(spans, device=adapter.device)
         for branch in self.recording:
             branch.inherit()
-        residual = None
+        residual: Tensor | None = None
         with adapter.blocks(positions, self._mix) as run_block, adapter.routing(self._visit):
             for layer in range(self.branches[0].layer, adapter.n_layers):
                 if joining := self._entering(layer, positions):

@@ -146,8 +146,8 @@ class Runner:
 
     def read(self, prompts: Sequence[Tokens]) -> list[Trace]:
         """Unedited runs that keep everything. Treat them as read-only, since they may be shared."""
-        traces = {prompt.ids: self._retained.get(prompt.ids) for prompt in prompts}
-        missing = {prompt.ids: prompt for prompt in prompts if traces[prompt.ids] is None}
+        traces = dict(self._retained)
+        missing = {prompt.ids: prompt for prompt in prompts if prompt.ids not in traces}
         for trace in self.run([Run(p.ids, keep=EVERYTHING, shared=p.shared) for p in missing.values()]):
             traces[trace.tokens] = trace
             # First come, first kept: analyses pass over the examples in the same order, so under
@@ -155,7 +155,7 @@ class Runner:
             if trace.nbytes <= self._retain:
                 self._retain -= trace.nbytes
                 self._retained[trace.tokens] = trace
-        return [trace for prompt in prompts if (trace := traces[prompt.ids]) is not None]
+        return [traces[prompt.ids] for prompt in prompts]
 
     @torch.no_grad()
     def logits(

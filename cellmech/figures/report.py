@@ -143,7 +143,7 @@ def comparison_report(runs: Sequence[SavedRun]) -> str:
         names = [f"{name} ({run.folder})" for name, run in zip(names, runs, strict=True)]
     named = dict(zip(names, runs, strict=True))
     reading = "Depth is a layer's number divided by the model's count of layers, so models of any size line up."
-    overlays = [overview.overlay(named, *plot, **cell) for *plot, cell in OVERLAYS]  # type: ignore[arg-type]
+    overlays = [overview.overlay(named, *plot, **cell) for *plot, cell in OVERLAYS]
     sections = [
         Section(
             "depth",

@@ -22,7 +22,7 @@ class Interval(NamedTuple):
         return f"{self.value:.2f} [{bounds}]"
 
 
-def resamples(tables: Sequence[str]) -> Float[np.ndarray, "draw example"]:
+def resamples(tables: Sequence[str] | np.ndarray) -> Float[np.ndarray, "draw example"]:
     """How often each example occurs in each draw. A table's examples are drawn together."""
     names, owner = np.unique(np.asarray(tables), return_inverse=True)
     counts = np.random.default_rng(SEED).multinomial(len(names), np.full(len(names), 1 / len(names)), DRAWS)
