@@ -48,6 +48,10 @@ SHORT = Limits(2, 2)
         (LIST, False, " Japan", "wrong", "Japan"),
         (FACT, False, " True, it did.", "right", "True, it did."),
         (FACT, False, " false", "wrong", "false"),
+        (FACT, False, " The statement is true", "right", "The statement is true"),
+        (FACT, False, " That is not true", "wrong", "That is not true"),
+        (FACT, False, " China won", "no final answer", ""),
+        (OPEN, True, " To find the answer:\n1. Look.\nAnswer: China\n", "right", "China"),
         (OPEN, True, " Not Japan.\n**Final Answer:** China\n", "right", "China"),
         (OPEN, True, " The answer is in row 1.\nSo the answer is China.", "right", "China."),
         (OPEN, True, " China has the most.", "no final answer", ""),
@@ -58,6 +62,15 @@ SHORT = Limits(2, 2)
 def test_the_final_answer_is_read_by_one_rule(question, reasoning, response, outcome, said):
     answer = pose(question, reasoning=reasoning).read(response)
     assert (answer.outcome, response[slice(*answer.span)]) == (outcome, said)
+
+
+@pytest.mark.parametrize(("format", "said"), [("html", "AT&amp;T\\|x"), ("markdown", "AT&T\\|x")])
+def test_a_cell_copied_with_its_escapes_is_right(format, said):
+    assert pose(Question("q", "generated", "?", ("AT&T|x",), OPEN.table), format).read(said).outcome == "right"
+
+
+def test_arithmetic_ends_only_at_its_own_marker():
+    assert not reasoning_ended("Answer: 18\n", arithmetic=True) and reasoning_ended("#### 18\n", arithmetic=True)
 
 
 def test_an_unfinished_answer_is_cut_off_even_if_it_looks_right():
@@ -184,6 +197,12 @@ def test_chance_is_that_of_random_cells():
     random, holding = np.random.default_rng(0), np.arange(12) < 3
     hits, chances = zip(*(hit_and_chance(random.random(12), holding, 4) for _ in range(3000)), strict=True)
     assert np.mean(hits) == pytest.approx(chances[0], abs=0.03)
+
+
+def test_an_example_with_no_score_takes_no_part_in_the_auroc():
+    records = Records(list("abcd"), list("abcd"))
+    areas = drawn_auroc(records.array([1, np.nan, 0, 2]), records.array([True, True, False, False]))
+    assert summarise("x", areas)["x"] == 0.5
 
 
 def test_auroc_equals_scikit_learns():

@@ -318,3 +318,9 @@ def test_the_page_draws_inside_a_notebooks_frame(saying, open_page, tmp_path):
     page, errors, requests = open_page(tmp_path / "cell.html")
     page.frame_locator("iframe").locator("#figure-3 .hm image").wait_for(state="attached")
     assert errors == [] and requests == []
+
+
+def test_a_blank_answer_is_not_mistaken_for_the_text_after_it():
+    from cellmech.analyses.explaining_answer import judge
+
+    assert judge(cm.generate(1, 3, 3)[0], "\n\nTable:\n").outcome == "no answer"

@@ -109,10 +109,17 @@ def match_attention(
         values = [_share(row[name], held[what]) for row, held in zip(rows, holding, strict=True)]
         return records.array(values, **coords)
 
+    def lift(what: str) -> xr.DataArray:
+        """Attention over what the cells' length would earn. A raw share falls with the table's size, as
+        accuracy does, so even attention would seem to detect errors. Missing where no cell holds the text.
+        """
+        even = shares("cell_tokens", what)
+        return shares("cell_attention", what, layer=analysis.layers) / even.where(even > 0)
+
     focus = shares("cell_attention", "answer", layer=analysis.layers)
     signals = {
-        "right cell": focus,
-        "response's cell": shares("cell_attention", "response", layer=analysis.layers),
+        "right cell": lift("answer"),
+        "response's cell": lift("response"),
         "concentration": records.array([np.log(row["table_tokens"]) for row in rows]) - entropy,
     }
     areas = {name: drawn_auroc(-signal.sel(layer=band).mean("layer"), ~right) for name, signal in signals.items()}

@@ -10,7 +10,7 @@ import xarray as xr
 
 from cellmech.analyses.answers import ask
 from cellmech.analyses.binding import AXES, Names, header_attention
-from cellmech.analyses.explaining_answer import Cell, as_written, judge
+from cellmech.analyses.explaining_answer import Cell, as_written, began_next_table, judge
 from cellmech.analyses.explaining_rival import Reading, head_pushes
 from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.observing import storable
@@ -81,7 +81,7 @@ def _said(generation: Generation, lookup: Lookup | None) -> dict[str, Any]:
     if lookup is None:
         return {"said": said, "outcome": "not judged" if generation.finished else "cut off", "sources": []}
     judgement = judge(lookup, generation.text, generation.finished)
-    blank = judgement.outcome == "exact" and not lookup.answers[0].strip()
+    blank = judgement.outcome == "no answer" or (judgement.outcome == "exact" and not lookup.answers[0].strip())
     return {"said": "" if blank else said, **judgement._asdict()}
 
 
@@ -133,9 +133,11 @@ def _telling_step(
     """The first token of the response that is not blank and not shared with `other`, a whole prompt with
     another answer; and that answer's token, if it forks right there.
     """
+    if began_next_table(encoder.decode(written)):
+        return 0, None
     first = next((step for step, token in enumerate(written) if encoder.decode([token]).strip()), 0)
     fork = common_length([*tokens.ids, *written], other) - len(tokens)
-    if first <= fork < min(len(written), len(other) - len(tokens)):
+    if first <= fork < min(len(written), len(other) - len(tokens)) and encoder.decode([written[fork]]).strip():
         return fork, other[len(tokens) + fork]
     return first, None
 

@@ -32,6 +32,11 @@ def _respelled(example: Lookup, spell: Callable[[Cell], str]) -> Lookup:
     return replace(example, table=Table(header, body, key=example.table.key))
 
 
+def began_next_table(response: str) -> bool:
+    """Whether the model left the answer blank, and went on as after the demonstration."""
+    return re.match(r"[ \t]*\n\s*Table:", response) is not None
+
+
 def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
     """One of the study's classes, or a finer name for what a study counts as not in the table.
     A cell may be given with the format's escapes or without them.
@@ -39,6 +44,8 @@ def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
     said, right = first_line(response), fold(example.answers[0])
     if not right and not response.partition("\n")[0].strip():
         return Judgement("exact")
+    if began_next_table(response):
+        return Judgement("no answer")
     if not finished:
         return Judgement("cut off")
     if not said:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,8 @@ def _observe_batch(runner: Runner, batch: Sequence[Encoded]) -> list[Measured]:
             # One at a time, so that each direct trace is freed as soon as its table has been copied.
             run = Run(one.tokens.ids, base=bases.pop((one.posed.question.id, one.posed.format), None), keep=KEEP)
             traces += runner.run([run], room=one.posed.limit)
-        finish(reasoned, decode(runner, traces, [one.posed.limit for one in reasoned], reasoning_ended))
+        ended = partial(reasoning_ended, arithmetic=reasoned[0].posed.question.table is None)
+        finish(reasoned, decode(runner, traces, [one.posed.limit for one in reasoned], ended))
     return [records[one.posed.id] for one in batch]
 
 

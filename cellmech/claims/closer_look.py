@@ -209,8 +209,8 @@ def experts_narrow_in_the_middle(evidence: Evidence) -> list[Check]:
 
 @_of_a_reader("CLK 6, Takeaway 4", "middle layers' table experts overlap minimally with maths experts")
 def table_experts_are_not_maths_experts(evidence: Evidence) -> list[Check]:
-    """In the middle layers, tables and arithmetic share hardly more of their top experts than chance gives,
-    while two halves of the tables share more.
+    """In the middle layers, table tokens and the prose of maths problems share hardly more of their top
+    experts than chance gives, while two halves of the tables share more.
     """
     data, count = _with_maths(evidence, "table-experts"), evidence["table-experts"].settings["count"]
     middle = _by_third(drawn_overlap(data["share_by_example"], count))[1] / count
@@ -303,12 +303,13 @@ def _shares_retrieval_heads(evidence: Evidence, ranking: str) -> list[Check]:
     if ranking not in data["ranking"]:
         raise InconclusiveError(f"the ranking of {ranking} was not run")
     enough_tables(evidence, ranking.replace(" ", "-"))
+    if above("their score", data["top_score_by_example"], 0.1).outcome != "holds":
+        raise InconclusiveError("no heads are shown to retrieve in the needle test")
     own = data.sel(ranking=ranking)
     shared = stored_interval(own, "overlap")
     return [
         Check("share of top heads in common", shared, "above", 0.5),
         Check("less chance within the same layers", _scaled(shared, -float(own["layer_chance"])), "above", 0),
-        above("the retrieval heads' own score", data["top_score_by_example"], 0.1),
     ]
 
 

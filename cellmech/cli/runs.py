@@ -162,7 +162,10 @@ def heads(
     if run:
         ranking = load_run(run).ranking(f"{by}-heads")
     else:
-        sizes: dict[str, Any] = {"rows": options.bounds("--rows", rows), "columns": options.bounds("--columns", columns)}
+        sizes: dict[str, Any] = {
+            "rows": options.bounds("--rows", rows),
+            "columns": options.bounds("--columns", columns),
+        }
         settings = settings_for(
             tables=tables, questions=tables, seed=seed, format=table_format, chat=chat, top=top, **sizes
         )

@@ -1,6 +1,7 @@
 """An explanation in plain words. Each sentence reports a measurement, and none gives a cause for it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 
@@ -164,7 +165,7 @@ def _heads(result: Result) -> str:
     return " ".join(sentences)
 
 
-def format_rows(result: Result) -> list[dict[str, object]]:
+def format_rows(result: Result) -> list[dict[str, Any]]:
     """Best first: right answers, and then by the probability of the asked cell's text."""
     names = ("response", "outcome", "probability", "tokens")
     frame = result.data[[f"format_{name}" for name in names]].to_dataframe().set_axis(names, axis=1)

@@ -35,8 +35,11 @@ def summarise(name: str, draws: xr.DataArray) -> dict[str, xr.DataArray]:
 
 
 def drawn_auroc(score: xr.DataArray, positive: xr.DataArray) -> xr.DataArray:
-    """In each draw, the chance that a positive example outscores a negative one. Ties count half."""
-    counts, scores, labels = draw_counts(score), score.to_numpy(), positive.to_numpy()
+    """In each draw, the chance that a positive example outscores a negative one. Ties count half, and an
+    example with no score takes no part.
+    """
+    scored = score.notnull().to_numpy()
+    counts, scores, labels = draw_counts(score)[:, scored], score.to_numpy()[scored], positive.to_numpy()[scored]
     wins = (np.sign(scores[labels, None] - scores[None, ~labels]) + 1) / 2
     positives, negatives = counts[:, labels], counts[:, ~labels]
     with np.errstate(invalid="ignore"):

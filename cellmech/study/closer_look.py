@@ -46,7 +46,9 @@ def _sample(settings: Settings, maths: bool) -> list[Question]:
 
 
 def _questions(context: Context) -> Questions:
-    return _sample(context.settings, maths=False) or context.generate(n=context.settings.questions)
+    settings = context.settings
+    lookups = context.examples[: settings.questions] if settings.files else context.generate(n=settings.questions)
+    return _sample(settings, maths=False) or lookups
 
 
 def thinned(questions: Questions, settings: Settings, of: int | None = None) -> Questions:
@@ -130,10 +132,11 @@ def _rerouting(context: Context) -> Result:
 
 def _note(settings: Settings) -> str:
     names = [name for name, _ in settings.benchmarks if name != "gsm8k"]
+    tables = "excerpts of your tables" if settings.files else "generated tables"
     source = (
         f"On up to {settings.questions} questions from each of {', '.join(names)}."
         if names
-        else f"No table benchmark was given, so this ran on {settings.questions} generated tables."
+        else f"No table benchmark was given, so this ran on {settings.questions} {tables}."
     )
     limits = _limits(settings)
     return f"{source} Answers may take {limits.answer} tokens, or {limits.reasoning} with reasoning."

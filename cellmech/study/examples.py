@@ -20,7 +20,8 @@ def study_examples(settings: Settings) -> tuple[Sequence[Lookup], list[str]]:
     usable = sum(len(table.unambiguous_cells()) for table in tables)
     notice = (
         f"These lookups are random excerpts of your {len(tables)} file(s), so the intervals speak of those "
-        f"files alone. Of their {cells} cells, {cells - usable} are empty, span lines, repeat in their row or "
+        f"files alone, and the excerpts that test a choice share rows with those that made it. "
+        f"Of their {cells} cells, {cells - usable} are empty, span lines, repeat in their row or "
         f"column, or have a repeated header; such a cell is asked for only in an excerpt where it is unique. "
         f"{len(lookups.excluded)} of {settings.tables} draws were excluded."
     )

@@ -18,12 +18,12 @@ class Lookups(list[Lookup]):
         self.excluded: dict[str, str] = {}
 
 
-def _excerpt(table: Table, height: int, width: int, random: Random) -> Table:
-    """Some rows and columns in their own order, with the key column first."""
+def _excerpt(table: Table, height: int, width: int, random: Random) -> tuple[Table, list[int], list[int]]:
+    """Some rows and columns in their own order, with the key column first; and which ones they are."""
     rows = sorted(random.sample(range(len(table.rows)), min(height, len(table.rows))))
     others = table.value_columns
     columns = [table.key, *sorted(random.sample(others, min(width - 1, len(others))))]
-    return Table([table.header[c] for c in columns], [[table.rows[r][c] for c in columns] for r in rows])
+    return Table([table.header[c] for c in columns], [[table.rows[r][c] for c in columns] for r in rows]), rows, columns
 
 
 def draw_lookups(
@@ -38,7 +38,8 @@ def draw_lookups(
 ) -> Lookups:
     """Up to `n` lookups, each on a random excerpt of one of the tables, taken in turn.
 
-    The target is a cell that the question names without ambiguity and that an answer identifies.
+    The target is a cell that the question names without ambiguity and that an answer identifies. No
+    cell is asked twice.
     """
     if not tables:
         raise InputError("No table was given to draw lookups from.")
@@ -49,11 +50,12 @@ def draw_lookups(
             random.randint(*size_range("rows", rows)),
             random.randint(*size_range("columns", columns)),
         )
-        table = _excerpt(tables[index % len(tables)], height, width, random)
+        source = tables[index % len(tables)]
+        table, kept_rows, kept_columns = _excerpt(source, height, width, random)
         usable = table.unambiguous_cells()
-        if fresh := [cell for cell in usable if (table.id, cell) not in asked]:
+        if fresh := [(r, c) for r, c in usable if (source.id, kept_rows[r], kept_columns[c]) not in asked]:
             row, column = random.choice(fresh)
-            asked.add((table.id, (row, column)))
+            asked.add((source.id, kept_rows[row], kept_columns[column]))
             lookups.append(Lookup(name, table, (row,), (column,), random.randrange(len(TEMPLATES)), format, chat=chat))
         else:
             lookups.excluded[name] = "every cell was asked already" if usable else "no cell is unique and non-empty"

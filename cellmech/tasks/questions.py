@@ -1,5 +1,6 @@
 """Putting a question to a chat model in three segments, and reading the answer out of its response."""
 
+import html
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from cellmech.errors import InputError, check_choice
 from cellmech.tables.formats import FORMATS, render
 from cellmech.tables.marked import Span, Writer
 from cellmech.tasks.benchmarks import Question, is_correct
+from cellmech.tasks.benchmarks.scoring import tabfact_matches
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.prompt import Prompt
 from cellmech.tasks.tokens import Tokens
@@ -28,7 +30,8 @@ _VERDICT = "one word: true or false."
 _THINK = 'Think step by step, in three short sentences at most. Then write a last line with "Answer:" and '
 _CALCULATE = "Solve this step by step, briefly. Then write a last line of the form: #### number"
 
-_MARKED = re.compile(r"answer\**:[\s*]*([^\s*].*)", re.IGNORECASE)
+# The marker must open a line or a sentence: "To find the answer:" introduces the reasoning.
+_MARKED = re.compile(r"(?:^|[.!?] )[ *#]*(?:(?:the )?final )?answer\**:[\s*]*([^\s*].*)", re.IGNORECASE | re.MULTILINE)
 _IN_PROSE = re.compile(r"answer is\b[:\s*]*([^:\s*].*)", re.IGNORECASE)
 _NUMBER = re.compile(r"####\s*\$?(-?\d[\d,]*(?:\.\d+)?)")
 _FIRST_LINE = re.compile(r"\s*(\S.*)")
@@ -121,22 +124,33 @@ class Posed:
         else:
             line = _FIRST_LINE.match(response)
             found = line and (_IN_PROSE.search(response, 0, line.end()) or line)
-        items = _items(found[1]) if found else ()
+        items = _items(found[1], self.format) if found else ()
         if self.question.source == "tabfact":
-            items = tuple(re.findall(r"\w+", " ".join(items))[:1])
+            items = _verdict(" ".join(items))
         if not found or not items:
             return Answer("no final answer")
         return Answer("right" if is_correct(self.question, items) else "wrong", items, Span(*found.span(1)))
 
 
-def _items(line: str) -> tuple[str, ...]:
-    parts = (part.strip().strip("*`").removesuffix(".").strip("*` ") for part in line.split("|"))
-    return tuple(filter(None, parts))
+def _items(line: str, format: str) -> tuple[str, ...]:
+    """A cell may be copied with the format's escapes, which are undone."""
+    parts = [part.replace("<br>", " ").replace("\\|", "|") for part in re.split(r"(?<!\\)\|", line)]
+    parts = [html.unescape(part) for part in parts] if format == "html" else parts
+    return tuple(filter(None, (part.strip().strip("*`").removesuffix(".").strip("*` ") for part in parts)))
 
 
-def reasoning_ended(response: str) -> bool:
+def _verdict(line: str) -> tuple[str, ...]:
+    """An opening true, false, yes, no, 1 or 0; or else a later true or false, which "not" reverses."""
+    first = re.findall(r"\w+", line)[:1]
+    if first and any(tabfact_matches(label, first[0]) for label in "01"):
+        return (first[0],)
+    later = re.search(r"\b(not )?(true|false)\b", line, re.IGNORECASE)
+    return (str((later[2].lower() == "true") != bool(later[1])).lower(),) if later else ()
+
+
+def reasoning_ended(response: str, arithmetic: bool = False) -> bool:
     """Whether the line with the final answer is complete."""
-    found = _MARKED.search(response) or _NUMBER.search(response)
+    found = _NUMBER.search(response) or (None if arithmetic else _MARKED.search(response))
     return found is not None and "\n" in response[found.end() :]
 
 
