@@ -47,6 +47,8 @@ SHORT = Limits(2, 2)
         (LIST, False, " Japan | China", "right", "Japan | China"),
         (LIST, False, " Japan", "wrong", "Japan"),
         (FACT, False, " True, it did.", "right", "True, it did."),
+        (OPEN, True, " So.\nAnswer: The nation is China.", "in a sentence", "The nation is China."),
+        (OPEN, True, " So.\nAnswer: The nation is Japan.", "wrong", "The nation is Japan."),
         (FACT, False, " false", "wrong", "false"),
         (FACT, False, " The statement is true", "right", "The statement is true"),
         (FACT, False, " That is not true", "wrong", "That is not true"),

@@ -78,6 +78,10 @@ class Analysis:
         self.layers = range(self.adapter.n_layers)
         self.head_axes = {"layer": self.layers, "head": range(self.adapter.n_heads)}
 
+    def _depends(self, key: Any) -> str:
+        """A record is reused only by the version that made it, since scoring and wording may change."""
+        return digest(version("cellmech"), format_version(self.kind), self.settings if key is None else key)
+
     def _batches(
         self, name: str, items: Sequence[ItemT], prepare: Callable[[ItemT], Prepared], traces: float
     ) -> Iterator[tuple[list[ItemT], list[Prepared]]]:
@@ -115,8 +119,8 @@ class Analysis:
         if len({item.id for item in items}) < len(items):
             raise InputError("Two examples have the same id, so one would be counted twice. Drop the repeat.")
         name, store = name or self.kind, self._store
-        depends = digest(format_version(self.kind), self.settings if key is None else key)
-        keys = {item.id: digest(depends, item) for item in items} if store else {}
+        depends = self._depends(key)
+        keys = {item.id: digest(depends, item, getattr(item, "prompt", None)) for item in items} if store else {}
         found = {item.id: store.get(name, keys[item.id]) if store else None for item in items}
         for batch, prepared in self._batches(name, [i for i in items if found[i.id] is None], prepare, traces):
             for item, measured in zip(batch, measure(prepared), strict=True):
@@ -149,7 +153,7 @@ class Analysis:
     ) -> Record:
         """Fold the items into running sums with `update`, and keep only what `finish` makes of them."""
         name, store = f"{name or self.kind}-fit", self._store
-        stored = digest(format_version(self.kind), self.settings if key is None else key, items) if store else ""
+        stored = digest(self._depends(key), items) if store else ""
         if store is None or (fitted := store.get(name, stored)) is None:
             used = 0
             for batch, prepared in self._batches(name, items, prepare, 1):

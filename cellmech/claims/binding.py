@@ -35,7 +35,9 @@ def column_names_come_to_match(evidence: Evidence) -> list[Check]:
 
 @claim("CL 3.2 and C.2", "a sparse set of heads attends from the asked row to its header")
 def row_alignment_heads_exist(evidence: Evidence) -> list[Check]:
-    """Some heads attend from the asked row to its header, more than any head of layer 0 does."""
+    """The top row alignment heads attend to the asked row's header, on average more than the best head of
+    layer 0, which can only match identical words.
+    """
     name = "row-alignment-heads"
     chosen = evidence.chosen(name)
     first = next(head for head in chosen.top(chosen.data["score"].size) if head.layer == 0)

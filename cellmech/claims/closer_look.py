@@ -292,6 +292,10 @@ def reasoning_helps(evidence: Evidence) -> list[Check]:
     data = evidence["chain-of-thought"].data
     if (cut := float((data["outcome"] == "cut off").mean("example").max())) > MOST_CUT_OFF:
         raise InconclusiveError(f"the token limit cut off {cut:.0%} of one style's responses")
+    if (wordy := float((data["outcome"] == "in a sentence").mean("example").max())) > MOST_CUT_OFF:
+        raise InconclusiveError(
+            f"{wordy:.0%} of one style's responses hold the answer in a sentence, which is scored wrong"
+        )
     right = data["accuracy_by_example"].astype(float)
     gain = right.sel(style="chain of thought", drop=True) - right.sel(style="direct", drop=True)
     answered = data["outcome"].isin(["right", "wrong"]).all("style")

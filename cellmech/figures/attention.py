@@ -23,10 +23,11 @@ def in_percent(figure: go.Figure) -> go.Figure:
 
 
 def unanswered(data: xr.Dataset) -> str:
-    cut, missing = (int(data["count"].sel(ending=name).sum()) for name in ("cut off", "no final answer"))
+    endings = ("cut off", "no final answer", "in a sentence")
+    cut, missing, wordy = (int(data["count"].sel(ending=name).sum()) for name in endings)
     return (
-        f"Of {int(data['count'].sum())} responses, {cut} were cut off by the token limit and {missing} had no "
-        "final answer; they count as wrong."
+        f"Of {int(data['count'].sum())} responses, {cut} were cut off by the token limit, {missing} had no final "
+        f"answer, and {wordy} held the right answer in a sentence; all those count as wrong."
     )
 
 

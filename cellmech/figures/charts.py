@@ -171,7 +171,7 @@ def box_heads(figure: go.Figure, heads: Iterable[tuple[int, int]]) -> go.Figure:
 def in_words(data: xr.Dataset, measure: str, style: str = ".2f") -> str:
     """One cell of a measure, with its interval where it has one."""
     value, low, high = map(float, _parts(data, measure))
-    return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if np.isfinite(low) else "")
+    return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if low < high else "")
 
 
 def layer_span(layers: range) -> str:

@@ -135,12 +135,9 @@ VIEWS = {
         lambda result: {
             "norm": heatmap(result.data, "norm", "distance", "layer", "Length of each shift vector", centred=False)
         },
-        "Each vector is the mean difference between headers that many columns apart, not normalised. If columns "
-        "lay evenly along a line, its length would grow in step with the distance.",
-        lambda result: (
-            f"The vector for the largest distance, {result.settings['largest']}, is "
-            f"{float((result.data['norm'][-1] / result.data['norm'][0]).mean()):.1f} times as long as the unit one."
-        ),
+        "Each vector is the mean difference between headers that many columns apart, not normalised. Differences "
+        "along a row telescope, so lengths grow with the distance in any model; only steering tests the geometry.",
+        lambda result: f"The vectors were fitted on {result.data.sizes['example']} tables that are never steered.",
     ),
     "steering": View(
         _steering_figures,

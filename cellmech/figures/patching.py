@@ -70,7 +70,9 @@ def _stage_finding(result: Result) -> str:
     elif result.settings["protocol"] == "swap":
         text += " This map shows no clear Stage II."
     moved = len(result.provenance["retargeted"])
-    return text + f" In {moved} tables the question was moved to a cell whose pair lines up." * bool(moved)
+    return text + f" To make a pair line up, the question was moved to another cell in {moved} of the tables." * bool(
+        moved
+    )
 
 
 def _head_maps(result: Result) -> dict[str, go.Figure]:

@@ -103,7 +103,8 @@ VIEWS = {
     "probes": View(
         _probe_figures,
         "An R² of 1 is a perfect reading. A probe shows counting only where it beats the dotted line, which sees "
-        "nothing but the token's position. The column should draw a sawtooth along a table, and the row a staircase.",
+        "nothing but the token's position. The column should draw a sawtooth along a table, and the row a staircase. "
+        "With few tables, the fixed penalty is too weak for late layers' large activations, and R² falls there.",
         _probe_finding,
     ),
     "probe-reading": View(

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 import plotly.graph_objects as go
 
 from cellmech.claims.registry import judge_all
-from cellmech.claims.verdicts import lookup_gate
+from cellmech.claims.verdicts import Outcome, lookup_gate
 from cellmech.errors import InconclusiveError
 from cellmech.figures import overview
 from cellmech.figures.pages import render_page
@@ -101,6 +101,7 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
     ]
     # A claim whose analyses were never run has nothing to show but its count.
     rows = [row for row in zip(*verdicts, strict=True) if any(v.checks or "was not run" not in v.reason for v in row)]
+    rows.sort(key=lambda row: min(get_args(Outcome).index(verdict.outcome) for verdict in row))
     unrun = len(verdicts[0]) - len(rows)
     return render_page(
         "report.html",

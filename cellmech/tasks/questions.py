@@ -22,7 +22,7 @@ from cellmech.tasks.tokens import Tokens
 Questions = Sequence[Question | Lookup]
 
 SEGMENTS = ("system", "table", "question", "template")
-OUTCOMES = ("right", "wrong", "no final answer", "cut off")
+OUTCOMES = ("right", "wrong", "no final answer", "cut off", "in a sentence")
 
 SYSTEM = "You are a careful assistant who answers questions accurately."
 _SHORT = "the answer alone, with no sentence around it. If it has several parts, put | between them."
@@ -129,7 +129,16 @@ class Posed:
             items = _verdict(" ".join(items))
         if not found or not items:
             return Answer("no final answer")
-        return Answer("right" if is_correct(self.question, items) else "wrong", items, Span(*found.span(1)))
+        miss = "in a sentence" if self._sentence_holds_answer(found[1]) else "wrong"
+        return Answer("right" if is_correct(self.question, items) else miss, items, Span(*found.span(1)))
+
+    def _sentence_holds_answer(self, line: str) -> bool:
+        """No benchmark accepts such a reply, but it is a failure of format rather than of reading."""
+        if self.question.source in ("tabfact", "gsm8k") or "|" in line:
+            return False
+        answers = self.question.answers
+        found = all(re.search(rf"(?<![\w.,-]){re.escape(one)}(?![.,]?\w)", line, re.IGNORECASE) for one in answers)
+        return found and len(line.split()) > len(" ".join(answers).split()) + 1
 
 
 def _items(line: str, format: str) -> tuple[str, ...]:
