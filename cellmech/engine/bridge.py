@@ -23,7 +23,7 @@ from cellmech.engine.adapter import (
     forwards_replaced,
     inverse_rotation,
 )
-from cellmech.engine.cpu_experts import cpu_experts
+from cellmech.engine.cpu_kernels import cpu_forwards
 
 
 def _attend(
@@ -96,6 +96,10 @@ class BridgeAdapter(Adapter):
             residual = residual + self.model.pos_embed(positions[None])
         return residual[0]
 
+    @cached_property
+    def _cpu_forwards(self) -> list[tuple[nn.Module, Callable[..., Tensor]]]:
+        return [replacement for block in self.model.blocks for replacement in cpu_forwards(block)]
+
     @contextmanager
     def blocks(self, positions: Int[Tensor, " token"], mixer: Mixer) -> Iterator[Callable[..., Tensor]]:
         length = int(positions.max()) + 1
@@ -121,7 +125,7 @@ class BridgeAdapter(Adapter):
         # The bridge splits a fused projection in three, and leaves the fused one unusable.
         attentions = [block.attn for block in self.model.blocks]
         forwards += [(a.submodules["qkv"], partial(_fused, a)) for a in attentions if "qkv" in a.submodules]
-        forwards += [replacement for block in self.model.blocks for replacement in cpu_experts(block)]
+        forwards += self._cpu_forwards
         config = self._attention(0).config
         implementation = config._attn_implementation
         try:

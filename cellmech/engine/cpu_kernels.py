@@ -1,0 +1,71 @@
+"""Faster forms of a block's matrix products on a CPU. They change nothing but the rounding.
+
+oneDNN multiplies float32 over twice as fast as torch's default on AMD processors. It compiles a kernel for
+each new number of rows, which takes as long as running it, so rows are rounded up to a few sizes.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def _rounded(rows: int) -> int:
+    """Up by less than a sixteenth, to one of 16 sizes in each doubling."""
+    step = 1 << max(0, rows.bit_length() - 5)
+    return -(-rows // step) * step
+
+
+def _product(rows: Float[Tensor, "row d_in"], weight: Tensor, bias: Tensor | None = None) -> Float[Tensor, "row d_out"]:
+    # oneDNN's operator has no gradient.
+    if _ONEDNN and rows.dtype == torch.float32 and not rows.requires_grad:
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return nn.functional.linear(rows, weight, bias)
+
+
+def _linear(layer: nn.Linear, inputs: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
+    rows = inputs.flatten(0, -2)
+    count = rows.shape[0]
+    if spare := _rounded(count) - count:
+        rows = torch.cat([rows, rows[:spare]])
+    return _product(rows, layer.weight, layer.bias)[:count].unflatten(0, inputs.shape[:-1])
+
+
+def _mix_experts(
+    experts: Any,
+    hidden: Float[Tensor, "token d_model"],
+    chosen: Int[Tensor, "token choice"],
+    weights: Float[Tensor, "token choice"],
+) -> Float[Tensor, "token d_model"]:
+    """transformers' default copies every token once for each expert, and spends a third of its time on that."""
+    order = chosen.flatten().argsort(stable=True).repeat(2)
+    tokens, weights = order // chosen.shape[1], weights.flatten()[order, None].to(hidden.dtype)
+    total, start = torch.zeros_like(hidden), 0
+    matrices = zip(experts.gate_up_proj.unbind(), experts.down_proj.unbind(), strict=True)
+    for count, (gate_up, down) in zip(chosen.flatten().bincount().tolist(), matrices, strict=False):
+        if count:
+            # The spare rows are the next expert's, and are dropped again.
+            rows = slice(start, start + _rounded(count))
+            gate, up = _product(hidden.index_select(0, tokens[rows]), gate_up).chunk(2, -1)
+            output = _product(experts.act_fn(gate) * up * weights[rows], down)
+            total.index_add_(0, tokens[start : start + count], output[:count])
+            start += count
+    return total
+
+
+def cpu_forwards(block: Any) -> Iterator[tuple[nn.Module, Callable[..., Tensor]]]:
+    """A replacement `forward` for each of a block's linear layers, and its experts if they are the usual
+    gated kind, where they are on a CPU.
+    """
+    for module in block.modules():
+        if type(module) is nn.Linear and module.weight.is_cpu and "forward" not in vars(module):
+            yield module, partial(_linear, module)
+    experts: Any = getattr(getattr(block, "mlp", None), "experts", None)
+    usual = {"has_gate": True, "has_bias": False, "is_transposed": False, "is_concatenated": True}
+    if all(getattr(experts, name, None) == value for name, value in usual.items()) and experts.down_proj.is_cpu:
+        yield experts, partial(_mix_experts, experts)
