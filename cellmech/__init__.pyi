@@ -6,11 +6,15 @@ from .analyses.attention_answers import match_attention as match_attention
 from .analyses.attention_dynamics import follow_attention as follow_attention
 from .analyses.attention_dynamics import measure_attention as measure_attention
 from .analyses.attention_dynamics import rank_table_heads as rank_table_heads
+from .analyses.attribution import attribute_heads as attribute_heads
 from .analyses.binding import measure_binding as measure_binding
 from .analyses.binding import rank_alignment_heads as rank_alignment_heads
+from .analyses.circuit import find_circuit as find_circuit
 from .analyses.coordinates import rank_coordinate_heads as rank_coordinate_heads
 from .analyses.effective_depth import measure_depth as measure_depth
 from .analyses.explaining import show_regions as show_regions
+from .analyses.faithfulness import measure_faithfulness as measure_faithfulness
+from .analyses.head_search import search_heads as search_heads
 from .analyses.index_patching import patch_index_heads as patch_index_heads
 from .analyses.input_design import compare_formats as compare_formats
 from .analyses.input_design import compare_reasoning as compare_reasoning

@@ -1,8 +1,10 @@
 """Writing files so that a crash leaves the old content or the new, never a mixture."""
 
+import os
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cellmech.errors import InputError
@@ -21,12 +23,25 @@ def replacing(path: str | Path) -> Iterator[Path]:
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Make room, or choose another place."
+        ) from error
 
 
 def write_text(path: str | Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        file.write(text)
+        # A manifest, unlike a record, cannot be made again if the power fails.
+        file.flush()
+        os.fsync(file)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Of writes that were killed. A recent one may be another process's, and still going on."""
+    for path in folder.rglob(".*.part"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > 3600:
+                path.unlink()
 
 
 def check_writable(path: str | Path) -> None:

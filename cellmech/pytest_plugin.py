@@ -60,6 +60,7 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
     from cellmech.hashing import digest
     from cellmech.study.folder import settings_in
     from cellmech.study.running import Study
+    from cellmech.study.worker import Worker
 
     preset, tables = (pytestconfig.getoption(f"cellmech_{option}") for option in ("preset", "tables"))
     model = request.getfixturevalue("cellmech_model")
@@ -68,7 +69,7 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
         key, cache = f"cellmech-{digest(identity, preset, tables)}", getattr(pytestconfig, "cache", None)
         folder = cache.mkdir(key) if cache else request.getfixturevalue("tmp_path_factory").mktemp(key)
     path = Path(str(folder))
-    return _or_stop(lambda: Study(model, settings_in(path, preset, tables=tables), path))
+    return _or_stop(lambda: Study(Worker(model, settings_in(path, preset, tables=tables), path), path))
 
 
 @pytest.hookimpl(wrapper=True)

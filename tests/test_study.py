@@ -14,7 +14,7 @@ from filelock import FileLock
 
 import cellmech as cm
 from cellmech.cli import main
-from cellmech.cli.runs import RANKINGS
+from cellmech.cli.heads import RANKINGS
 from cellmech.engine import packed
 from cellmech.study.plan import STEPS, plan
 from cellmech.study.settings import settings_for

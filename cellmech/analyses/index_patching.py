@@ -8,7 +8,7 @@ import torch
 
 from cellmech.analyses.binding import AXES, Axis
 from cellmech.analyses.mapping import Analysis, Measured
-from cellmech.analyses.patching import MIN_GAP
+from cellmech.analyses.pair_sweeps import MIN_GAP
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.adapter import Model
 from cellmech.engine.edits import Edit, by_layer, replace_heads

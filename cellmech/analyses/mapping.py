@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from cellmech.engine.adapter import Model
 from cellmech.engine.models import describe
-from cellmech.engine.runner import Runner
+from cellmech.engine.runner import OutOfMemoryError, Runner
 from cellmech.errors import Excluded, InputError
 from cellmech.hashing import digest
 from cellmech.results import intervals
@@ -33,12 +33,33 @@ LARGEST_BATCH = 32
 _PACKAGES = ("cellmech", "torch", "transformer-lens", "transformers")
 
 
+class Shard(NamedTuple):
+    """One of `total` shares of every pass over the examples, numbered from 0."""
+
+    number: int = 0
+    total: int = 1
+
+    def of(self, items: Sequence[ItemT]) -> list[ItemT]:
+        """Tables are dealt in turn, so that shares are even and a table's clean run serves all its analyses."""
+        tables = set(list(dict.fromkeys(item.table_id for item in items))[self.number :: self.total])
+        return [item for item in items if item.table_id in tables]
+
+    def fits(self, key: str) -> bool:
+        """A fit's running sums are too large to pass around, so one shard makes all of it."""
+        return int(key, 16) % self.total == self.number
+
+
+class Pending(Exception):
+    """This shard has done its share of a pass, and the analysis cannot go on until the others have."""
+
+
 @dataclass(frozen=True)
 class Workspace:
     """What the analyses of one study share: a runner with its clean runs, and the stored records."""
 
     runner: Runner
     store: RecordStore | None = None
+    shard: Shard = Shard()  # noqa: RUF009
 
 
 _workspace: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
@@ -70,7 +91,7 @@ class Analysis:
         workspace = _workspace.get()
         if workspace is None or workspace.runner.adapter.model is not model:
             workspace = Workspace(Runner(model, memory))
-        self.runner, self._store = workspace.runner, workspace.store
+        self.runner, self._store, self._shard = workspace.runner, workspace.store, workspace.shard
         self.adapter, self.encoder = self.runner.adapter, self.runner.encoder
         self.kind, self.settings = kind, settings
         self.model = describe(model)
@@ -83,25 +104,42 @@ class Analysis:
         return digest(version("cellmech"), format_version(self.kind), self.settings if key is None else key)
 
     def _batches(
-        self, name: str, items: Sequence[ItemT], prepare: Callable[[ItemT], Prepared], traces: float
+        self,
+        name: str,
+        items: Sequence[ItemT],
+        prepare: Callable[[ItemT], Prepared],
+        traces: float,
+        exclude: Callable[[ItemT, Excluded], object],
     ) -> Iterator[tuple[list[ItemT], list[Prepared]]]:
         """Prepared items, as many at a time as fit when each holds `traces` full traces."""
-        budget = self.runner.memory / 2 / (traces * self.runner.token_bytes)
         ready: list[tuple[ItemT, Prepared]] = []
-        quiet = None if self._store is None else not items
+        quiet = None if self._store is None or self._shard.total > 1 else not items
         with tqdm(total=len(items), desc=name, unit="example", leave=False, disable=quiet) as bar:
             for index, item in enumerate(items):
                 try:
                     ready.append((item, prepare(item)))
                 except Excluded as reason:
-                    self.excluded[item.id] = str(reason)
+                    exclude(item, reason)
                     bar.update()
                 lengths = [len(prepared) for _, prepared in ready]
+                budget = self.runner.memory / 2 / (traces * self.runner.token_bytes)
                 full = len(ready) == LARGEST_BATCH or sum(lengths) + max(lengths, default=0) > budget
                 if ready and (full or index == len(items) - 1):
                     yield [item for item, _ in ready], [prepared for _, prepared in ready]
                     bar.update(len(ready))
                     ready = []
+
+    def _halving(self, measure: Callable[[list[Prepared]], Sequence[Measured]], batch: list[Prepared]) -> list[Record]:
+        """Where a GPU runs out of memory, this batch and all later ones are halved."""
+        try:
+            return list(map(_as_record, measure(batch)))
+        except torch.OutOfMemoryError:
+            pass
+        # Outside the handler, whose traceback would keep the failed batch's tensors alive.
+        if not self.runner.free_memory() and len(batch) == 1:
+            raise OutOfMemoryError
+        halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
+        return [record for half in halves if half for record in self._halving(measure, half)]
 
     @torch.no_grad()
     def map(
@@ -121,19 +159,34 @@ class Analysis:
         name, store = name or self.kind, self._store
         depends = self._depends(key)
         keys = {item.id: digest(depends, item, getattr(item, "prompt", None)) for item in items} if store else {}
-        found = {item.id: store.get(name, keys[item.id]) if store else None for item in items}
-        for batch, prepared in self._batches(name, [i for i in items if found[i.id] is None], prepare, traces):
-            for item, measured in zip(batch, measure(prepared), strict=True):
-                found[item.id] = record = _as_record(measured)
-                if store:
-                    store.put(name, keys[item.id], record)
+        found: dict[str, Record] = {}
+
+        def missing(wanted: Sequence[ItemT]) -> list[ItemT]:
+            for item in wanted:
+                if store and item.id not in found and (record := store.get(name, keys[item.id])) is not None:
+                    found[item.id] = record
+            return [item for item in wanted if item.id not in found]
+
+        def keep(item: ItemT, record: Record) -> None:
+            found[item.id] = record
+            if store:
+                store.put(name, keys[item.id], record)
+
+        def exclude(item: ItemT, reason: Excluded) -> None:
+            keep(item, _as_record(reason))
+
+        for batch, prepared in self._batches(name, missing(self._shard.of(items)), prepare, traces, exclude):
+            for item, record in zip(batch, self._halving(measure, prepared), strict=True):
+                keep(item, record)
+        if missing(items):
+            raise Pending
 
         records = Records()
         self.excluded |= getattr(items, "excluded", {})
         for item in items:
-            if (row := found[item.id]) is not None and "excluded" in row:
+            if "excluded" in (row := found[item.id]):
                 self.excluded[item.id] = str(row["excluded"])
-            elif row is not None:
+            else:
                 records.ids.append(item.id)
                 records.tables.append(item.table_id)
                 records.rows.append(row)
@@ -155,13 +208,15 @@ class Analysis:
         name, store = f"{name or self.kind}-fit", self._store
         stored = digest(self._depends(key), items) if store else ""
         if store is None or (fitted := store.get(name, stored)) is None:
-            used = 0
-            for batch, prepared in self._batches(name, items, prepare, 1):
+            if store and not self._shard.fits(stored):
+                raise Pending
+            left_out: dict[str, str] = {}
+            for _, prepared in self._batches(
+                name, items, prepare, 1, lambda item, reason: left_out.update({item.id: str(reason)})
+            ):
                 update(prepared)
-                used += len(batch)
-            if not used:
-                raise nothing_left("example to fit on", self.excluded)
-            left_out = {item.id: self.excluded[item.id] for item in items if item.id in self.excluded}
+            if len(left_out) == len(items):
+                raise nothing_left("example to fit on", self.excluded | left_out)
             fitted = _as_record({**finish(), "left_out": json.dumps(left_out)})
             if store:
                 store.put(name, stored, fitted)

@@ -1,29 +1,25 @@
 """Which layers, regions and heads carry the answer? Exact activation patching (CL 2.3, 3.1 and 3.4)."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-import xarray as xr
 
-from cellmech.analyses.mapping import Analysis, Measured
+from cellmech.analyses.mapping import Analysis
+from cellmech.analyses.pair_sweeps import MIN_GAP, Average, begin, effects, listed, sweep_pairs
 from cellmech.engine.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.models import encoder_for
-from cellmech.engine.sweeps import Contrast, Direction, baselines, contrasts, sweep
+from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import Excluded, InputError, check_choice
 from cellmech.results.intervals import estimate
-from cellmech.results.records import Records
 from cellmech.results.result import Ranking, Result
 from cellmech.tasks.counterfactuals import Protocol, make_pairs
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.pairs import EncodedPair, Pair, Pairs
 from cellmech.tasks.regions import NAMES, Change
 
-Average = Literal["ratio-of-means", "mean-of-ratios"]
-
-MIN_GAP = 0.25
 END_PARTS = ("end, but for the last token", "last token")
 
 
@@ -41,53 +37,6 @@ def counterfactuals(
     question moves to another cell of the table (`.retargeted`), or the example is left out (`.excluded`).
     """
     return make_pairs(encoder_for(model), examples, change, protocol, seed)
-
-
-def _listed(pairs: Pair | Sequence[Pair]) -> Sequence[Pair]:
-    pairs = [pairs] if isinstance(pairs, Pair) else pairs
-    if not all(isinstance(pair, Pair) for pair in pairs):
-        raise InputError("Patching needs pairs; make them with cm.counterfactuals or cm.Pair.from_text.")
-    return pairs
-
-
-def _begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_gap: float, **settings: Any) -> Analysis:
-    check_choice("direction", direction, ("denoise", "noise"))
-    if min_gap < 0:
-        raise InputError(f"min_gap cannot be negative; got {min_gap}.")
-    origins = {(p.origin.change, p.origin.protocol) if p.origin else ("text", "text") for p in pairs}
-    change, protocol = origins.pop() if len(origins) == 1 else ("mixed", "mixed")
-    return Analysis(model, kind, direction=direction, min_gap=min_gap, change=change, protocol=protocol, **settings)
-
-
-def _sweep_pairs(
-    analysis: Analysis,
-    batch: list[EncodedPair],
-    patches: Callable[[Contrast], list[list[Edit]]],
-    extras: Callable[[Contrast], dict[str, Any]],
-) -> list[Measured]:
-    runner, min_gap = analysis.runner, analysis.settings["min_gap"]
-    runs = contrasts(runner, batch, analysis.settings["direction"])
-    ends = [baselines(runner, run) for run in runs]
-    usable = [at for at, (clean, corrupt) in enumerate(ends) if clean - corrupt >= min_gap and clean > corrupt]
-    swept = sweep(runner, [runs[at] for at in usable], [patches(runs[at]) for at in usable])
-    measured: list[Measured] = [Excluded(f"the clean-minus-corrupt gap is under min_gap={min_gap}")] * len(batch)
-    for at, patched in zip(usable, swept, strict=True):
-        measured[at] = {"clean": ends[at][0], "corrupt": ends[at][1], "patched": patched, **extras(runs[at])}
-    return measured
-
-
-def _effects(records: Records, patched: xr.DataArray, direction: str, average: str) -> dict[str, xr.DataArray]:
-    """Eq. 1, scaled so that 1 is pivotal in either direction, beside the raw logit differences."""
-    clean, corrupt = records.stack("clean"), records.stack("corrupt")
-    gap = clean - corrupt
-    weight = gap if average == "ratio-of-means" else xr.ones_like(gap)
-    return {
-        **estimate("effect", (patched - corrupt if direction == "denoise" else clean - patched) / gap, weight),
-        **estimate("logit_diff", patched),
-        **estimate("clean_logit_diff", clean),
-        **estimate("corrupt_logit_diff", corrupt),
-        "weight": weight,
-    }
 
 
 def _chosen_layers(analysis: Analysis, layers: Sequence[int] | None) -> list[int]:
@@ -134,9 +83,9 @@ def patch_regions(
     rest. Pairs of plain text have one region for each token position. A region that is empty in an
     example is missing there, not zero. `memory` is a budget for activations, in bytes.
     """
-    pairs = _listed(pairs)
+    pairs = listed(pairs)
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
-    analysis = _begin(model, "regions", pairs, direction, min_gap, memory=memory)
+    analysis = begin(model, "regions", pairs, direction, min_gap, memory=memory)
     chosen, names = _chosen_layers(analysis, layers), _region_names(analysis, pairs)
     numbers = analysis.settings["regions"] = sorted({int(n) for n in (names if regions is None else regions)})
     for number in numbers if names else ():
@@ -159,14 +108,14 @@ def patch_regions(
     def empty(contrast: Contrast) -> dict[str, Any]:
         return {"empty": [not span for span in spans(contrast.pair)]}
 
-    records = analysis.map(pairs, prepare, lambda batch: _sweep_pairs(analysis, batch, patches, empty), traces=4)
+    records = analysis.map(pairs, prepare, lambda batch: sweep_pairs(analysis, batch, patches, empty), traces=4)
     margins = np.array([np.where(r["empty"], np.nan, r["patched"].reshape(len(chosen), -1)) for r in records.rows])
     by_region = records.array(margins[..., :-2], layer=chosen, region=numbers)
     by_region = by_region.assign_coords(region_name=("region", [names[number] for number in numbers]))
     by_part = records.array(margins[..., -2:], layer=chosen, part=END_PARTS)
-    end = {f"end_{k}": v for k, v in _effects(records, by_part, direction, average).items() if "part" in v.dims}
+    end = {f"end_{k}": v for k, v in effects(records, by_part, direction, average).items() if "part" in v.dims}
     analysis.settings["average"] = average
-    variables = _effects(records, by_region, direction, average) | end
+    variables = effects(records, by_region, direction, average) | end
     return analysis.result(variables, retargeted=getattr(pairs, "retargeted", []))
 
 
@@ -197,9 +146,9 @@ def patch_heads(
     Pairs from tables add each head's `attention` to the target cell, and `attends`, the share of examples
     in which no other cell or header gets more.
     """
-    pairs = _listed(pairs)
+    pairs = listed(pairs)
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
-    analysis = _begin(model, "heads", pairs, direction, min_gap, memory=memory)
+    analysis = begin(model, "heads", pairs, direction, min_gap, memory=memory)
     chosen = _chosen_layers(analysis, layers)
 
     def patches(contrast: Contrast) -> list[list[Edit]]:
@@ -208,12 +157,12 @@ def patch_heads(
     records = analysis.map(
         pairs,
         lambda pair: pair.encode(analysis.encoder),
-        lambda batch: _sweep_pairs(analysis, batch, patches, _target_attention),
+        lambda batch: sweep_pairs(analysis, batch, patches, _target_attention),
         traces=2,
     )
     margins = [row["patched"].reshape(len(chosen), -1) for row in records.rows]
     patched = records.array(margins, layer=chosen, head=analysis.head_axes["head"])
-    variables = _effects(records, patched, direction, average)
+    variables = effects(records, patched, direction, average)
     if all("attends" in row for row in records.rows):
         for name in ("attention", "attends"):
             variables |= estimate(name, records.stack(name, **analysis.head_axes).sel(layer=chosen))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cellmech.analyses.answers import Asked, answer_all, ask
 from cellmech.analyses.mapping import Analysis, Measured
-from cellmech.analyses.patching import MIN_GAP
+from cellmech.analyses.pair_sweeps import MIN_GAP
 from cellmech.analyses.shift_vectors import header_slots
 from cellmech.analyses.upstream import take_result, warn_of_reuse
 from cellmech.engine.adapter import Model

@@ -16,19 +16,21 @@ Heads = Ranking | Sequence[tuple[int, int]] | str | Path
 
 
 def warn_of_reuse(upstream: Result, items: Sequence[Item], what: str) -> None:
-    if reused := set(upstream.data["table"].to_numpy().tolist()) & {item.table_id for item in items}:
+    seen = upstream.provenance.get("chosen_on") or upstream.data["table"].to_numpy().tolist()
+    if reused := set(seen) & {item.table_id for item in items}:
         message = f"{what} on {len(reused)} of these same tables, which flatters the result; test on others."
         warnings.warn(message, CellmechWarning, stacklevel=4)
 
 
 def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequence[Item]) -> list[Head]:
-    """The first `top` heads: by default 20 of a ranking, and all of a list."""
+    """The first `top` heads: by default 20 of a ranking, and all of a circuit or a list."""
     if isinstance(heads, str | Path):
         heads = read_heads(heads, analysis.model)
     if isinstance(heads, Ranking):
         check_same_model(heads, analysis.model, "This ranking")
         warn_of_reuse(heads, items, "These heads were chosen")
-        return heads.top(family_size(analysis.adapter.n_layers * analysis.adapter.n_heads) if top is None else top)
+        usual = family_size(analysis.adapter.n_layers * analysis.adapter.n_heads)
+        return heads.top(usual if top is None and "circuit" not in heads.provenance else top)
     listed = list(dict.fromkeys(Head(int(layer), int(head)) for layer, head in heads))
     analysis.adapter.check_heads(listed)
     if not listed or not 1 <= (len(listed) if top is None else top) <= len(listed):

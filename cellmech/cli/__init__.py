@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from cellmech.cli import explain, runs, tables
+from cellmech.cli import explain, heads, runs, study, tables
 from cellmech.errors import CellmechError
 
 app = typer.Typer(
@@ -17,7 +17,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (explain.explain, runs.study, runs.heads, runs.claims, runs.report, tables.table, tables.generate):
+for command in (
+    explain.explain,
+    study.study,
+    heads.heads,
+    heads.circuit,
+    runs.claims,
+    runs.report,
+    tables.table,
+    tables.generate,
+):
     app.command()(command)
 
 

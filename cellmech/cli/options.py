@@ -12,7 +12,7 @@ DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 Model = Annotated[str, Option(help="A name on the Hugging Face hub, or a folder.")]
 Backend = Annotated[str | None, Option(help="bridge, or hooked under transformer-lens 3.")]
 Dtype = Annotated[str, Option(help="float32, bfloat16, float16, or auto: bfloat16 where it is fast.")]
-Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default CUDA, where there is one.")]
+Device = Annotated[str | None, Option(help="cpu, cuda:1, or auto to span all GPUs. By default CUDA, if any.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let the model run code of its own.")]
 
 Preset = Annotated[str, Option(help="quick: small tables, thinned sweeps. paper: the papers' settings.")]

@@ -35,6 +35,8 @@ class NotPackable(Exception):
 
 class Adapter(ABC):
     backend: str
+    copy_experts = False
+    """Set before the first run, it trades memory for speed, and later changes to the experts go unseen."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

@@ -97,8 +97,12 @@ class BridgeAdapter(Adapter):
         return residual[0]
 
     @cached_property
+    def _devices(self) -> list[torch.device]:
+        return [next(block.parameters()).device for block in self.model.blocks]
+
+    @cached_property
     def _cpu_forwards(self) -> list[tuple[nn.Module, Callable[..., Tensor]]]:
-        return [replacement for block in self.model.blocks for replacement in cpu_forwards(block)]
+        return [replacement for block in self.model.blocks for replacement in cpu_forwards(block, self.copy_experts)]
 
     @contextmanager
     def blocks(self, positions: Int[Tensor, " token"], mixer: Mixer) -> Iterator[Callable[..., Tensor]]:
@@ -107,6 +111,8 @@ class BridgeAdapter(Adapter):
         rope = None if rotary is None else rotary(self.embedding()[:1], positions[None])
 
         def run(layer: int, residual: Tensor) -> Tensor:
+            residual = residual.to(self._devices[layer])
+
             def cut(table: Tensor) -> Tensor:
                 return table[:, : len(residual)].to(residual.device)
 

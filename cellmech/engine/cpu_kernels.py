@@ -23,7 +23,7 @@ def _rounded(rows: int) -> int:
 
 def _product(rows: Float[Tensor, "row d_in"], weight: Tensor, bias: Tensor | None = None) -> Float[Tensor, "row d_out"]:
     # oneDNN's operator has no gradient.
-    if _ONEDNN and rows.dtype == torch.float32 and not rows.requires_grad:
+    if weight.is_mkldnn or (_ONEDNN and rows.dtype == torch.float32 and not rows.requires_grad):
         return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
     return nn.functional.linear(rows, weight, bias)
 
@@ -36,8 +36,20 @@ def _linear(layer: nn.Linear, inputs: Float[Tensor, "... d_in"]) -> Float[Tensor
     return _product(rows, layer.weight, layer.bias)[:count].unflatten(0, inputs.shape[:-1])
 
 
+def _matrices(experts: Any) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(experts.gate_up_proj.unbind(), experts.down_proj.unbind(), strict=True))
+
+
+def _laid_out(experts: Any) -> list[tuple[Tensor, Tensor]]:
+    """A copy in oneDNN's own layout, which it otherwise makes at every call: half the cost of a decode step."""
+    dtype, lay_out = experts.down_proj.dtype, torch.ops.mkldnn._reorder_linear_weight
+    fast = dtype == torch.bfloat16 and _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return [(lay_out(up.detach(), 64), lay_out(down.detach(), 64)) for up, down in _matrices(experts)] if fast else []
+
+
 def _mix_experts(
     experts: Any,
+    copies: list[tuple[Tensor, Tensor]],
     hidden: Float[Tensor, "token d_model"],
     chosen: Int[Tensor, "token choice"],
     weights: Float[Tensor, "token choice"],
@@ -46,7 +58,7 @@ def _mix_experts(
     order = chosen.flatten().argsort(stable=True).repeat(2)
     tokens, weights = order // chosen.shape[1], weights.flatten()[order, None].to(hidden.dtype)
     total, start = torch.zeros_like(hidden), 0
-    matrices = zip(experts.gate_up_proj.unbind(), experts.down_proj.unbind(), strict=True)
+    matrices = copies if copies and not torch.is_grad_enabled() else _matrices(experts)
     for count, (gate_up, down) in zip(chosen.flatten().bincount().tolist(), matrices, strict=False):
         if count:
             # The spare rows are the next expert's, and are dropped again.
@@ -58,7 +70,7 @@ def _mix_experts(
     return total
 
 
-def cpu_forwards(block: Any) -> Iterator[tuple[nn.Module, Callable[..., Tensor]]]:
+def cpu_forwards(block: Any, copy_experts: bool = False) -> Iterator[tuple[nn.Module, Callable[..., Tensor]]]:
     """A replacement `forward` for each of a block's linear layers, and its experts if they are the usual
     gated kind, where they are on a CPU.
     """
@@ -68,4 +80,4 @@ def cpu_forwards(block: Any) -> Iterator[tuple[nn.Module, Callable[..., Tensor]]
     experts: Any = getattr(getattr(block, "mlp", None), "experts", None)
     usual = {"has_gate": True, "has_bias": False, "is_transposed": False, "is_concatenated": True}
     if all(getattr(experts, name, None) == value for name, value in usual.items()) and experts.down_proj.is_cpu:
-        yield experts, partial(_mix_experts, experts)
+        yield experts, partial(_mix_experts, experts, _laid_out(experts) if copy_experts else [])

@@ -70,12 +70,17 @@ class HookedAdapter(Adapter):
     @contextmanager
     def blocks(self, positions: Int[Tensor, " token"], mixer: Mixer) -> Iterator[Callable[..., Tensor]]:
         self._refuse_variants(int(positions.max()) + 1)
+
+        def run(layer: int, residual: Tensor) -> Tensor:
+            block = self.model.blocks[layer]
+            return block(residual[None].to(block.attn.W_O.device))[0]
+
         forwards = [
             (block.attn, partial(self._attention, layer, positions, mixer))
             for layer, block in enumerate(self.model.blocks)
         ]
         with forwards_replaced(forwards):
-            yield lambda layer, residual: self.model.blocks[layer](residual[None])[0]
+            yield run
 
     def hook_name(self, site: str, layer: int) -> str:
         return f"blocks.{layer}.{(HOOKS if self.has_rope else UNROTATED_HOOKS)[site]}"

@@ -31,9 +31,9 @@ def load_model(
     """A causal language model from the Hugging Face hub or a folder, as the TransformerLens object itself.
 
     `backend` is `"bridge"` or `"hooked"`; by default `"hooked"` under transformer-lens 3. `device` is
-    CUDA where there is one. `dtype` is float32 unless given; `"auto"` is bfloat16 where the hardware
-    multiplies it fast. Weights must be safetensors, since the other format is a pickle, and they are
-    left unprocessed, so logits equal those of transformers.
+    CUDA where there is one, and `"auto"` spreads the layers over every GPU. `dtype` is float32 unless
+    given; `"auto"` is bfloat16 where the hardware multiplies it fast. Weights must be safetensors,
+    since the other format is a pickle, and they are left unprocessed, so logits equal those of transformers.
     """
     name = str(name_or_folder)
     has_hooked = version("transformer-lens").startswith("3.")
@@ -42,12 +42,13 @@ def load_model(
     if has_hooked != (backend == "hooked"):
         needs = "4: install cellmech without extras" if has_hooked else "3: install cellmech[hooked]"
         raise ModelError(f"The {backend} backend needs transformer-lens {needs}.")
-    device = _device(device)
+    gpus = max(1, torch.cuda.device_count()) if device == "auto" else 1
+    device = _device(None if device == "auto" else device)
     precision = _dtype(dtype, device)
     try:
         config = _checked_config(name, trust_remote_code)
         load = _load_hooked if has_hooked else _load_bridge
-        model = load(name, config, device, precision, trust_remote_code)
+        model = load(name, config, device, gpus, precision, trust_remote_code)
     except CellmechError:
         raise
     except Exception as error:
@@ -108,13 +109,14 @@ def _explain(name: str, error: Exception) -> str:
     return f"Could not load {name} ({cause}); check the name, your connection and your access."
 
 
-def _load_bridge(name: str, config: Any, device: str, dtype: torch.dtype, trust_remote_code: bool) -> Model:
+def _load_bridge(name: str, config: Any, device: str, gpus: int, dtype: torch.dtype, trust_remote_code: bool) -> Model:
     from transformer_lens.model_bridge import TransformerBridge
 
-    return TransformerBridge.boot_transformers(name, device=device, dtype=dtype, trust_remote_code=trust_remote_code)
+    place = {"n_devices": gpus} if gpus > 1 else {"device": device}
+    return TransformerBridge.boot_transformers(name, **place, dtype=dtype, trust_remote_code=trust_remote_code)
 
 
-def _load_hooked(name: str, config: Any, device: str, dtype: torch.dtype, trust_remote_code: bool) -> Model:
+def _load_hooked(name: str, config: Any, device: str, gpus: int, dtype: torch.dtype, trust_remote_code: bool) -> Model:
     from transformer_lens import HookedTransformer
     from transformer_lens import loading_from_pretrained as loading
 
@@ -127,7 +129,9 @@ def _load_hooked(name: str, config: Any, device: str, dtype: torch.dtype, trust_
         settings = json.loads(config.to_json_string(use_diff=False)) | {"n_ctx": context}
         (Path(neutral) / "config.json").write_text(json.dumps(settings))
         try:
-            cfg = loading.get_pretrained_model_config(neutral, device=device, dtype=dtype, n_ctx=context)
+            cfg = loading.get_pretrained_model_config(
+                neutral, device=device, n_devices=gpus, dtype=dtype, n_ctx=context
+            )
         except NotImplementedError as error:
             remedy = "install cellmech without the hooked extra"
             raise ModelError(f"HookedTransformer cannot load {config.model_type}; {remedy}.") from error
@@ -144,4 +148,5 @@ def _load_hooked(name: str, config: Any, device: str, dtype: torch.dtype, trust_
         )
     stops = source.generation_config.eos_token_id
     model.generation_stop_tokens = stops if isinstance(stops, list) else [stops]
-    return model.to(device, print_details=False)
+    model.move_model_modules_to_device()
+    return model

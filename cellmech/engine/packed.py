@@ -40,9 +40,9 @@ class Branch:
         trace, base = Trace(adapter, tuple(run.tokens), run.edits, run.keep, room), run.base
         if base is None:
             return cls(trace, None, 0, 0)
-        new = () if base.edits is run.edits else run.edits
-        if (base.edits and base.edits is not run.edits) or not run.keep | CACHE <= base.keep:
-            raise ValueError("A base must have the run's own edits or none, and keep all that the run keeps.")
+        new = run.edits[len(base.edits) :]
+        if [*base.edits, *new] != list(run.edits) or not run.keep | CACHE <= base.keep:
+            raise ValueError("A base's edits must be the run's first ones, and it must keep all that the run keeps.")
         common = common_length(trace.tokens, base.tokens)
         start = min(common, len(trace) - 1, *(edit.first for edit in new))
         resumable = common == len(trace) and "residual" in base.keep

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+import psutil
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -31,22 +32,37 @@ TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch
 _checked: WeakKeyDictionary[Model, dict[tuple[object, ...], tuple[int, str]]] = WeakKeyDictionary()
 
 
+class OutOfMemoryError(ModelError, torch.OutOfMemoryError):
+    def __str__(self) -> str:
+        return "One example does not fit in the GPU's memory; use smaller tables, or --device auto."
+
+
+def _free_bytes(model: Model) -> int:
+    """On the fullest of the model's GPUs. What torch has reserved and does not use is free too."""
+    return min(
+        torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        for device in {weight.device for weight in model.parameters() if weight.is_cuda}
+    )
+
+
 class Runner:
     """`memory` bounds the activations held at once, in bytes, though one example is always run.
-    `retain` more bytes hold clean runs for as long as the runner lives, for later analyses to share.
+    `retain` more bytes hold clean runs for as long as the runner lives, for later analyses to share. A runner
+    that retains also keeps a faster copy of the experts, if the machine has room for it several times over.
     """
 
     def __init__(self, model: Model, memory: int | None = None, retain: int = 0, packed: bool = True) -> None:
         self.adapter, self.encoder = adapter_for(model), encoder_for(model)
         device = self.adapter.device
         if memory is None:
-            memory = torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else CPU_MEMORY
+            memory = _free_bytes(model) // 3 if device.type == "cuda" else CPU_MEMORY
         if memory <= 0:
             raise InputError(f"The memory budget must be a positive number of bytes; got {memory}.")
         self.memory, self._retain, self.packed = memory, retain, packed
         self.row_tokens = max(1, memory // 2 // (4 * WORKING_VECTORS * self.adapter.d_model))
         if device.type == "cpu":
             self.row_tokens = min(self.row_tokens, CPU_ROW_TOKENS)
+            self.adapter.copy_experts = retain > 0 and psutil.virtual_memory().available > 3 * self.weight_bytes
         self._retained: dict[tuple[int, ...], Trace] = {}
         self._prefixes: dict[tuple[tuple[int, ...], int], Trace] = {}
         if packed and self.adapter.has_hooks():
@@ -55,6 +71,16 @@ class Runner:
     def _fall_back(self, reason: str) -> None:
         self.packed = False
         warnings.warn(f"Using one slow pass for each run, because {reason}.", CellmechWarning, stacklevel=2)
+
+    def free_memory(self) -> bool:
+        """Halve the budget and drop the clean runs that were kept. Says whether there were any."""
+        held = bool(self._retained)
+        self.memory, self._retain, self._retained, self._prefixes = max(1, self.memory // 2), 0, {}, {}
+        return held
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.adapter.model.parameters())
 
     @property
     def token_bytes(self) -> int:
@@ -137,7 +163,7 @@ class Runner:
                 self._fall_back(str(reason))
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
-                    raise ModelError("One prompt does not fit in the GPU's memory; use smaller tables.") from None
+                    raise OutOfMemoryError from None
                 self.row_tokens = sum(map(len, batch)) // 2
             else:
                 waiting = waiting[len(batch) :]
@@ -177,6 +203,14 @@ class Runner:
         """Each run's logit difference between two tokens."""
         logits = self.logits(traces, [(answer, foil)] * len(traces))
         return (logits[:, 0] - logits[:, 1]).cpu()
+
+    def margin_with_gradient(self, run: Run, answer: int, foil: int) -> Float[Tensor, ""]:
+        """One run's logit difference, as a function of whatever in its edits requires a gradient."""
+        branch, tokens = Branch.of(self.adapter, run), torch.tensor([[answer, foil]])
+        self._execute([branch])
+        trace = branch.trace
+        logits = self.adapter.logits(trace.final[None], tokens)[0] if trace.logits is None else trace.logits[tokens[0]]
+        return logits[0] - logits[1]
 
     @torch.no_grad()
     def extend(self, traces: Sequence[Trace], tokens: Sequence[int]) -> None:

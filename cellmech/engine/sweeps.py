@@ -1,7 +1,8 @@
 """Patching sweeps: many small changes to one run, each scored by two logits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 from typing import Literal
 
@@ -9,10 +10,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.engine.edits import Edit, edit_residual, replace_heads
+from cellmech.engine.edits import Edit, by_layer, edit_residual, fill_heads, replace_heads
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import EVERYTHING, Run, Trace
 from cellmech.tasks.pairs import EncodedPair
+from cellmech.tasks.tokens import common_length
 
 Direction = Literal["denoise", "noise"]
 
@@ -33,6 +35,24 @@ class Contrast:
     @property
     def patched(self) -> Trace:
         return self.corrupt if self.direction == "denoise" else self.clean
+
+    @cached_property
+    def first(self) -> int:
+        """Where the two prompts begin to differ."""
+        return common_length(self.clean.tokens, self.corrupt.tokens)
+
+    def everywhere(self, heads: Iterable[tuple[int, int]]) -> list[Edit]:
+        """The edits that patch some heads at all positions."""
+
+        def donated(layer: int, start: int, count: int) -> Tensor:
+            return self.donor["z", layer][start : start + count]
+
+        return [fill_heads(layer, own, partial(donated, layer), self.first) for layer, own in by_layer(heads).items()]
+
+    def at(self, head: tuple[int, int], positions: Iterable[int]) -> list[Edit]:
+        """The edits that patch one head at some positions."""
+        (layer, number), differing = head, [position for position in positions if position >= self.first]
+        return [replace_heads(layer, [number], differing, self.donor["z", layer][differing])] if differing else []
 
     def residual_patches(self, layer: int, spans: Sequence[range]) -> list[list[Edit]]:
         """The edits for each span. Leading tokens that already hold the donor's value need none."""
@@ -75,7 +95,7 @@ def sweep(
     traces = iter(runner.run(runs))
     margins = []
     for contrast, own in zip(contrasts, patches, strict=True):
-        ran = torch.tensor([bool(edits) for edits in own])
+        ran = torch.tensor([bool(edits) for edits in own], dtype=torch.bool)
         outcomes = [contrast.patched, *islice(traces, int(ran.sum()))]
         found = runner.margins(outcomes, contrast.pair.answer, contrast.pair.foil)
         margins.append(found[ran.cumsum(0) * ran])

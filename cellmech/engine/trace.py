@@ -19,8 +19,8 @@ EVERYTHING = CACHE | {"residual", "query", "z", "experts"}
 class Run:
     """A forward pass to make. `base` and `shared` save work, and never change the outcome.
 
-    `base` is an earlier run of similar tokens, with no edits or with these very ones. Without one, the
-    first `shared` tokens are computed once for all runs that begin with them. `keep` names the sites to
+    `base` is an earlier run of similar tokens, with none, the first or all of these edits. Without one,
+    the first `shared` tokens are computed once for all runs that begin with them. `keep` names the sites to
     record.
     """
 

@@ -6,19 +6,11 @@ import plotly.graph_objects as go
 
 from cellmech.errors import InconclusiveError
 from cellmech.figures.charts import COLOURS, add_line, canvas, layer_span, literal
+from cellmech.results.heads import FAMILIES
 from cellmech.results.result import Ranking
 from cellmech.results.saved_run import Evidence, SavedRun
 from cellmech.results.stages import Stages
 
-FAMILIES = (
-    "row-alignment",
-    "column-alignment",
-    "coordinate",
-    "row-index",
-    "column-index",
-    "mover",
-    "retrieval",
-)
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "x")
 STAGE_NAMES = ("I: binding", "II: locating", "III: moving")
 _STAGE_SHADES = ("#f5f5f5", "#fdf0d5", "#e8f1f8")

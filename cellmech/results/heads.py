@@ -10,6 +10,8 @@ import xarray as xr
 from cellmech.results.intervals import Interval, resamples, weighted_means
 from cellmech.results.result import Head, Ranking, Result, check_same_model
 
+FAMILIES = ("row-alignment", "column-alignment", "coordinate", "row-index", "column-index", "mover", "retrieval")
+
 # CL's rule for how often a mover attends to the target, and the least effect that counts as moving.
 MOVER_ATTENDS = 0.7
 MOVER_EFFECT = 0.01
@@ -36,6 +38,14 @@ def matched_random(heads: Sequence[tuple[int, int]], n_heads: int, seed: object)
         order.sort(key=lambda head: (layer, head) in heads)
         drawn += [Head(layer, head) for head in order[:count]]
     return drawn
+
+
+def on_head_grid(values: xr.DataArray, heads: Sequence[Head], like: xr.DataArray) -> xr.DataArray:
+    """Values whose last dimension is one for each of `heads`, by layer and head. Other heads are missing."""
+    grid = np.full((*values.shape[:-1], like.sizes["layer"], like.sizes["head"]), np.nan)
+    grid[..., [head.layer for head in heads], [head.head for head in heads]] = values.to_numpy()
+    coords = {**values.coords, "layer": like["layer"], "head": like["head"]}
+    return xr.DataArray(grid, coords, [*values.dims[:-1], "layer", "head"])
 
 
 def _top_in_draws(ranking: Ranking, k: int) -> np.ndarray:

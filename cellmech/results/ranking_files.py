@@ -11,13 +11,16 @@ from cellmech.results.result import Head, Ranking, load_result
 from cellmech.tables.readers import read_table
 
 
-def ranking_rows(ranking: Ranking, k: int) -> pd.DataFrame:
+def ranking_rows(ranking: Ranking, k: int | None = None) -> pd.DataFrame:
     """The top `k` with their intervals. Each row names its model, so a saved copy cannot be misapplied."""
-    best, model = ranking.at(ranking.top(k)), ranking.provenance["model"]
-    columns: dict[str, Any] = {"rank": range(1, k + 1), "layer": best["layer"], "head": best["head"]}
+    heads, model = ranking.top(k), ranking.provenance["model"]
+    rows = pd.DataFrame(heads, columns=["layer", "head"])
+    rows.insert(0, "rank", range(1, len(heads) + 1))
     for name, end in (("score", ""), ("low", "_low"), ("high", "_high")):
-        columns[name] = best[ranking.ranked_by + end].round(6)
-    return pd.DataFrame(columns | {"model": model["name"], "fingerprint": f"w{model['fingerprint']}"})
+        rows[name] = ranking.at(heads)[ranking.ranked_by + end].round(6)
+    if "circuit" in ranking.provenance:
+        rows["families"] = [" ".join(ranking.provenance["families"][str(head)]) for head in heads]
+    return rows.assign(model=model["name"], fingerprint=f"w{model['fingerprint']}")
 
 
 def read_heads(path: str | Path, model: dict[str, Any]) -> Ranking | list[Head]:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from cellmech.files import replacing
+from cellmech.hashing import digest
 
 Record = dict[str, np.ndarray]
 
@@ -38,11 +39,12 @@ class RecordStore:
     order, changed settings never meet old records, and a damaged record is simply made again.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, model: str = "") -> None:
+        """`model` is a digest of the weights and their precision. `written` counts this process's records."""
+        self.folder, self.model, self.written = folder, model, 0
 
     def _path(self, analysis: str, key: str) -> Path:
-        return self.folder / analysis / f"{key}.npz"
+        return self.folder / analysis / f"{digest(self.model, key)}.npz"
 
     def get(self, analysis: str, key: str) -> Record | None:
         try:
@@ -54,3 +56,4 @@ class RecordStore:
     def put(self, analysis: str, key: str, record: Mapping[str, Any]) -> None:
         with replacing(self._path(analysis, key)) as temporary, temporary.open("wb") as file:
             np.savez(file, allow_pickle=False, **record)
+        self.written += 1

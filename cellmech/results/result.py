@@ -29,6 +29,15 @@ class Head(NamedTuple):
         return f"L{self.layer}H{self.head}"
 
 
+def by_score(scores: xr.DataArray) -> list[Head]:
+    """The heads that have a score, best first. Ties go to the earlier head."""
+    scores = scores.transpose("layer", "head")
+    flat = scores.to_numpy().ravel()
+    layers, heads = np.unravel_index(np.argsort(-flat, kind="stable")[: np.isfinite(flat).sum()], scores.shape)
+    pairs = zip(scores["layer"].to_numpy()[layers], scores["head"].to_numpy()[heads], strict=True)
+    return [Head(int(layer), int(head)) for layer, head in pairs]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """In `data`, a measure `x` comes with `x_low` and `x_high` (95%, over tables) and `x_by_example`.
@@ -103,15 +112,14 @@ class Ranking(Result):
         """The ids of the tables on which the heads were scored."""
         return set(self.data["table"].to_numpy().tolist())
 
-    def top(self, k: int = 20) -> list[Head]:
-        """The `k` best heads, best first. Ties go to the earlier head."""
-        scores = self.data[self.ranked_by].transpose("layer", "head")
-        flat = scores.to_numpy().ravel()
-        if not 1 <= k <= (scored := int(np.isfinite(flat).sum())):
-            raise InputError(f"Cannot take the top {k} of {scored} heads; ask for 1 to {scored}.")
-        layers, heads = np.unravel_index(np.argsort(-flat, kind="stable")[:k], scores.shape)
-        pairs = zip(scores["layer"].to_numpy()[layers], scores["head"].to_numpy()[heads], strict=True)
-        return [Head(int(layer), int(head)) for layer, head in pairs]
+    def top(self, k: int | None = None) -> list[Head]:
+        """The `k` best heads, best first: by default 20, or all of a circuit, which never gives more than it has."""
+        heads = by_score(self.data[self.ranked_by])
+        if "circuit" in self.provenance and (k is None or k > 0):
+            return heads[:k]
+        if k is not None and not 1 <= k <= len(heads):
+            raise InputError(f"Cannot take the top {k} of {len(heads)} heads; ask for 1 to {len(heads)}.")
+        return heads[: k or 20]
 
     def among(self, tables: Iterable[str]) -> "Ranking":
         """The ranking that some of the tables give alone, so that it can be tested on the others."""
@@ -129,7 +137,7 @@ class Ranking(Result):
 
     def at(self, heads: Iterable[tuple[int, int]]) -> xr.Dataset:
         """The data of some heads, along a `rank` dimension."""
-        layers, numbers = (xr.DataArray(list(part), dims="rank") for part in zip(*heads, strict=True))
+        layers, numbers = (xr.DataArray(part, dims="rank") for part in np.array(list(heads), int).reshape(-1, 2).T)
         return self.data.sel(layer=layers, head=numbers)
 
 

@@ -149,13 +149,13 @@ def _shift_vectors(context: Context) -> Result:
     return fit_shift_vectors(context.model, tables, context.results.stages.locating)
 
 
-def _steering_tables(settings: Settings) -> int:
+def steering_tables(settings: Settings) -> int:
     return QUICK_STEERING_TABLES if settings.quick else settings.swap_pairs or settings.tables
 
 
 def _steering(context: Context) -> Result:
     settings, vectors = context.settings, context.results["steering-vectors"]
-    examples = _wide(context, _steering_tables(settings), settings.seed)
+    examples = _wide(context, steering_tables(settings), settings.seed)
     fitting = [k for k in range(-4, 5) if k and any(e.cell[1] + k in e.table.value_columns for e in examples)]
     if settings.quick:
         near = [shift for shift in fitting if abs(shift) <= 2]
@@ -164,7 +164,7 @@ def _steering(context: Context) -> Result:
 
 
 def _steering_note(settings: Settings) -> str:
-    tables = f"On {_steering_tables(settings)} generated tables of {STEERING_COLUMNS} or more columns, to leave room."
+    tables = f"On {steering_tables(settings)} generated tables of {STEERING_COLUMNS} or more columns, to leave room."
     return tables + " Thinned to shifts of up to 2, one composition of each, and alphas 1 and 8." * settings.quick
 
 

@@ -19,11 +19,11 @@ from cellmech.results.experts import most_used
 from cellmech.results.result import Ranking, Result
 from cellmech.results.statistics import thirds
 from cellmech.study.settings import Settings
-from cellmech.study.steps import CHOOSING, Context, Step
+from cellmech.study.steps import Context, Step
 from cellmech.tasks.benchmarks import Question, read_benchmark
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
-from cellmech.tasks.splits import split
+from cellmech.tasks.splits import CHOOSING, split
 
 QUICK_LIMITS = Limits(answer=32, reasoning=160)
 # The quick preset runs the costly variants on this share of the questions, but on no fewer than this many.
@@ -32,11 +32,11 @@ THINNED_SHARE, FEWEST_THINNED = 0.4, 12
 CASE_CELLS = 60
 
 
-def _limits(settings: Settings) -> Limits:
+def limits(settings: Settings) -> Limits:
     return QUICK_LIMITS if settings.quick else LIMITS
 
 
-def _sample(settings: Settings, maths: bool) -> list[Question]:
+def benchmark_sample(settings: Settings, maths: bool) -> list[Question]:
     chosen = [(name, folder) for name, folder in settings.benchmarks if (name == "gsm8k") == maths]
     return [
         question
@@ -45,10 +45,14 @@ def _sample(settings: Settings, maths: bool) -> list[Question]:
     ]
 
 
-def _questions(context: Context) -> Questions:
+def table_questions(context: Context) -> Questions:
     settings = context.settings
     lookups = context.examples[: settings.questions] if settings.files else context.generate(n=settings.questions)
-    return _sample(settings, maths=False) or lookups
+    return benchmark_sample(settings, maths=False) or lookups
+
+
+def thinned_size(count: int, settings: Settings) -> int:
+    return min(count, max(FEWEST_THINNED, round(THINNED_SHARE * count))) if settings.quick else count
 
 
 def thinned(questions: Questions, settings: Settings, of: int | None = None) -> Questions:
@@ -61,20 +65,25 @@ def thinned(questions: Questions, settings: Settings, of: int | None = None) -> 
     for question in sorted(questions, key=lambda one: fraction("thinned", settings.seed, one.id)):
         by_source[getattr(question, "source", "generated")].append(question)
     turns = zip_longest(*(by_source[source] for source in sorted(by_source)))
-    size = max(FEWEST_THINNED, round(THINNED_SHARE * (of or len(questions))))
+    size = thinned_size(of or len(questions), settings)
     return [question for turn in turns for question in turn if question][:size]
 
 
 def _asking(context: Context) -> dict[str, Any]:
-    return {"format": context.settings.format, "limits": _limits(context.settings)}
+    return {"format": context.settings.format, "limits": limits(context.settings)}
 
 
 def _on_all(analysis: Callable[..., Result]) -> Callable[[Context], Result]:
-    return lambda context: analysis(context.model, _questions(context), **_asking(context))
+    return lambda context: analysis(context.model, table_questions(context), **_asking(context))
+
+
+def needle_sizes(settings: Settings) -> tuple[int, int]:
+    """How many needles, and how many sentences around each."""
+    return (16, 25) if settings.quick else (min(200, settings.questions), 100)
 
 
 def _retrieval(context: Context) -> Result:
-    needles, sentences = (16, 25) if context.settings.quick else (200, 100)
+    needles, sentences = needle_sizes(context.settings)
     return find_retrieval_heads(context.model, needles, sentences=sentences, seed=context.settings.seed)
 
 
@@ -93,32 +102,34 @@ def _case(context: Context) -> Result:
         cells = np.prod(question.table.shape) if question.table else 0
         return bool(cells > CASE_CELLS), pose(question).cell is None
 
-    question = min((one for one in _questions(context) if one.id in used), key=unsuitable)
+    question = min((one for one in table_questions(context) if one.id in used), key=unsuitable)
     return follow_attention(context.model, question, **_asking(context))
 
 
 def _depth(context: Context) -> Result:
-    maths = _sample(context.settings, maths=True)
-    return measure_depth(context.model, _questions(context), maths, reasoning=bool(maths), **_asking(context))
+    maths = benchmark_sample(context.settings, maths=True)
+    return measure_depth(context.model, table_questions(context), maths, reasoning=bool(maths), **_asking(context))
 
 
 def _experts(context: Context) -> Result:
-    return find_experts(context.model, _questions(context), _sample(context.settings, True), **_asking(context))
+    return find_experts(
+        context.model, table_questions(context), benchmark_sample(context.settings, True), **_asking(context)
+    )
 
 
 def _formats(context: Context) -> Result:
     settings = context.settings
-    questions = thinned(_questions(context), settings)
-    return compare_formats(context.model, questions, seed=settings.seed, limits=_limits(settings))
+    questions = thinned(table_questions(context), settings)
+    return compare_formats(context.model, questions, seed=settings.seed, limits=limits(settings))
 
 
 def _masking(context: Context) -> Result:
-    return mask_table(context.model, thinned(_questions(context), context.settings), **_asking(context))
+    return mask_table(context.model, thinned(table_questions(context), context.settings), **_asking(context))
 
 
 def _rerouting(context: Context) -> Result:
     """The middle layers' table experts are chosen on some tables, and avoided on the others."""
-    settings, found, questions = context.settings, context.results["table-experts"], _questions(context)
+    settings, found, questions = context.settings, context.results["table-experts"], table_questions(context)
     choosing, testing = split([pose(question) for question in questions], CHOOSING)
     share = found.data["share_by_example"].sel(task="tables", layer=thirds(found.data["layer"])[1])
     share = share.isel(example=share["table"].isin([one.table_id for one in choosing]))
@@ -138,8 +149,8 @@ def _note(settings: Settings) -> str:
         if names
         else f"No table benchmark was given, so this ran on {settings.questions} {tables}."
     )
-    limits = _limits(settings)
-    return f"{source} Answers may take {limits.answer} tokens, or {limits.reasoning} with reasoning."
+    answer, reasoning = limits(settings)
+    return f"{source} Answers may take {answer} tokens, or {reasoning} with reasoning."
 
 
 def _maths_note(settings: Settings) -> str:

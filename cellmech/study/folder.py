@@ -12,6 +12,7 @@ from cellmech.results.saved_run import FORMAT_VERSION, MANIFEST, read_manifest
 from cellmech.study.settings import EXTENT, Settings, settings_for
 
 REPORT = "report.html"
+SAME_MODEL = ("dtype", "backend", "checksum")
 
 
 def _refuse_differences(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
@@ -21,9 +22,10 @@ def _refuse_differences(folder: Path, stored: Mapping[str, Any], wanted: Mapping
             raise InputError(f"{folder} holds a different study ({difference}); choose another --out.")
 
 
-def check_folder(folder: Path, settings: Settings, model_name: str) -> dict[str, Any] | None:
+def check_folder(folder: Path, settings: Settings, model_name: str, writing: bool = False) -> dict[str, Any] | None:
     """All that can be checked before a model is loaded. Gives the manifest already there, if any."""
-    check_writable(folder / MANIFEST)
+    if writing:
+        check_writable(folder / MANIFEST)
     if not (folder / MANIFEST).exists():
         if taken := [name for name in (REPORT, "results") if (folder / name).exists()]:
             raise InputError(f"{folder} already holds {taken[0]}, but no study; choose another --out.")
@@ -55,7 +57,7 @@ def open_manifest(folder: Path, settings: Settings, model: Mapping[str, Any]) ->
     manifest = {"format_version": FORMAT_VERSION, "model": model, "settings": asdict(settings), "analyses": {}}
     if not earlier:
         return manifest, []
-    _refuse_differences(folder, earlier["model"], {key: model[key] for key in ("dtype", "backend", "checksum")})
+    _refuse_differences(folder, earlier["model"], {key: model[key] for key in SAME_MODEL})
     changed = [name for name in EXTENT if _frozen(earlier["settings"][name]) != getattr(settings, name)]
     return manifest | {"analyses": earlier["analyses"]}, changed
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from cellmech.errors import InputError
-from cellmech.study import cell_location, closer_look
+from cellmech.study import cell_location, circuits, closer_look
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Step
 
-STEPS: dict[str, Step] = {step.name: step for step in (*cell_location.STEPS, *closer_look.STEPS)}
+STEPS: dict[str, Step] = {step.name: step for step in (*cell_location.STEPS, *closer_look.STEPS, *circuits.STEPS)}
 PAPERS = {
     "cell-location": [step.name for step in cell_location.STEPS],
     "closer-look": [step.name for step in closer_look.STEPS],
@@ -20,17 +20,20 @@ def outdated_by(changed: Collection[str]) -> set[str]:
     The number of swap pairs outdates nothing: each map states its own.
     """
     lookups, questions = map(set, PAPERS.values())
+    searches = {step.name for step in circuits.STEPS}
     readers = {
-        "tables": lookups,
+        "tables": lookups | searches,
         "top": set(STEPS),
-        "controls": {name for name in lookups if name.endswith(("ablation", "patching"))},
+        "controls": {name for name in lookups if name.endswith(("ablation", "patching"))} | searches,
         "stage_two": {"steering-vectors", "steering"},
         "heads": {"given-ablation"},
         "questions": questions,
         "benchmarks": questions,
     }
     names = {name for setting in changed for name in readers.get(setting, ())}
-    return names | {step.name for step in STEPS.values() if names & set(step.needs)}
+    for step in STEPS.values():
+        names |= {step.name} if names & set(step.needs) else set()
+    return names
 
 
 def matching(words: Sequence[str]) -> list[str]:
@@ -47,9 +50,14 @@ def matching(words: Sequence[str]) -> list[str]:
 
 def plan(settings: Settings, only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[Step]:
     """The chosen steps and all that they need, in order. Accuracy always runs, since verdicts rest on it."""
-    offered = matching(only) if only else list(STEPS)
-    chosen = {name for name in offered if name in only or STEPS[name].wanted(settings)}
-    chosen = (chosen or set(offered)) - set(matching(skip)) | {"accuracy"}
+    chosen = set()
+    for offered in [matching([word]) for word in only] or [list(STEPS)]:
+        chosen |= {name for name in offered if STEPS[name].wanted(settings)} or set(offered)
+    return with_needs(chosen - set(matching(skip)) | {"accuracy"})
+
+
+def with_needs(names: Collection[str]) -> list[Step]:
+    chosen = set(names)
     for step in reversed(STEPS.values()):
         if step.name in chosen:
             chosen.update(step.needs)

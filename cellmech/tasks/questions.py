@@ -27,7 +27,8 @@ OUTCOMES = ("right", "wrong", "no final answer", "cut off", "in a sentence")
 SYSTEM = "You are a careful assistant who answers questions accurately."
 _SHORT = "the answer alone, with no sentence around it. If it has several parts, put | between them."
 _VERDICT = "one word: true or false."
-_THINK = 'Think step by step, in three short sentences at most. Then write a last line with "Answer:" and '
+# Small models ignore a description of the last line, and follow a form.
+_THINK = "Reply in exactly this form:\nReasoning: <two short sentences>\nAnswer: "
 _CALCULATE = "Solve this step by step, briefly. Then write a last line of the form: #### number"
 
 # The marker must open a line or a sentence: "To find the answer:" introduces the reasoning.
@@ -87,10 +88,11 @@ class Posed:
         if table is None:
             return "Problem: ", f"\n{_CALCULATE}"
         title = f"The table's title is: {table.title}\n" * bool(table.title)
-        lead = _THINK if self.reasoning else "Reply with "
         if self.question.source == "tabfact":
-            return f"{title}Statement: ", f"\nAccording to the table, is it true? {lead}{_VERDICT}"
-        return f"{title}Question: ", f"\nUse the table. {lead}{_SHORT}"
+            reply = f"{_THINK}<true or false>" if self.reasoning else f"Reply with {_VERDICT}"
+            return f"{title}Statement: ", f"\nAccording to the table, is it true? {reply}"
+        reply = f"{_THINK}<the value only; put | between several>" if self.reasoning else f"Reply with {_SHORT}"
+        return f"{title}Question: ", f"\nUse the table. {reply}"
 
     @cached_property
     def prompt(self) -> Prompt:

@@ -1,0 +1,137 @@
+"""Commands that print heads: a ranking, or a circuit."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from cellmech.cli import options
+from cellmech.errors import NoExamplesError, check_choice
+from cellmech.files import check_writable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cellmech.study.settings import Settings
+
+# Repeats results.heads.FAMILIES, whose imports would slow --help down.
+RANKINGS = ("row-alignment", "column-alignment", "coordinate", "row-index", "column-index", "mover", "retrieval")
+
+Format = Annotated[str, Option(help="table, csv or json.")]
+Out = Annotated[Path | None, Option(help="Also save the whole result, as a .nc file.")]
+Run = Annotated[Path | None, Option(help="Read it from this study's folder, with no model.")]
+
+
+def _check_output(format: str, out: Path | None) -> None:
+    check_choice("--format", format, ("table", "csv", "json"))
+    if out:
+        check_choice("The ending of --out", out.suffix.lower(), (".nc",))
+        check_writable(out)
+
+
+def _settings(rows: str | None, columns: str | None, **changes: Any) -> "Settings":
+    from cellmech.study.settings import settings_for
+
+    return settings_for(rows=options.bounds("--rows", rows), columns=options.bounds("--columns", columns), **changes)
+
+
+def _print(rows: "pd.DataFrame", format: str) -> None:
+    from cellmech.tables.spreadsheet import defuse
+
+    if format == "json":
+        print(rows.to_json(orient="records", indent=1).replace("\\/", "/"))
+    elif format == "csv":
+        rows.assign(model=rows["model"].map(defuse)).to_csv(sys.stdout, index=False, lineterminator="\n")
+    elif len(rows):
+        print(rows.drop(columns=["model", "fingerprint"]).to_string(index=False, float_format="{:.3f}".format))
+
+
+def heads(
+    by: Annotated[str, Option(help=f"One of {', '.join(RANKINGS)}.")] = "mover",
+    model: options.Model = options.DEFAULT_MODEL,
+    run: Run = None,
+    tables: options.Tables = None,
+    top: Annotated[int | None, Option(help="How many heads. By default 20.", min=1)] = None,
+    format: Format = "table",
+    out: Out = None,
+    rows: options.Rows = None,
+    columns: options.Columns = None,
+    seed: options.Seed = 0,
+    table_format: options.TableFormat = "markdown",
+    chat: options.Chat = False,
+    backend: options.Backend = None,
+    dtype: options.Dtype = "auto",
+    device: options.Device = None,
+    trust_remote_code: options.Trust = False,
+) -> None:
+    """Rank a model's attention heads, each with its 95% interval."""
+    from cellmech.results.ranking_files import ranking_rows
+    from cellmech.results.saved_run import load_run
+
+    check_choice("--by", by, RANKINGS)
+    _check_output(format, out)
+    if run:
+        ranking = load_run(run).ranking(f"{by}-heads")
+    else:
+        settings = _settings(rows, columns, tables=tables, seed=seed, format=table_format, chat=chat, top=top)
+
+        from cellmech.engine.loading import load_model
+        from cellmech.study.unsaved import UnsavedStudy
+
+        loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code)
+        ranking = UnsavedStudy(loaded, settings).ranking(f"{by}-heads")
+    top = len(ranking.top(top))
+    _print(ranking_rows(ranking, top), format)
+    try:
+        stability = f"{ranking.stability(top)} of the top {top} are the same in two halves of the tables"
+    except NoExamplesError:
+        stability = "One table is too few to say how stable the ranking is"
+    print(f"Ranked by {ranking.ranked_by}; {ranking.counts()}. {stability}.", file=sys.stderr)
+    if out:
+        ranking.save(out)
+
+
+def circuit(
+    change: Annotated[str, Option(help="What the corrupt prompt changes: column, row or both.")] = "column",
+    keep: Annotated[float, Option(help="The share of the logit difference that the heads must keep.")] = 0.8,
+    protocol: Annotated[str, Option(help="swap, question or question-first.")] = "swap",
+    model: options.Model = options.DEFAULT_MODEL,
+    run: Run = None,
+    tables: options.Tables = None,
+    format: Format = "table",
+    out: Out = None,
+    rows: options.Rows = None,
+    columns: options.Columns = None,
+    seed: options.Seed = 0,
+    table_format: options.TableFormat = "markdown",
+    chat: options.Chat = False,
+    backend: options.Backend = None,
+    dtype: options.Dtype = "auto",
+    device: options.Device = None,
+    trust_remote_code: options.Trust = False,
+) -> None:
+    """Find a small set of heads that is enough for the lookup, and test it on held-out tables."""
+    from cellmech.figures.registry import view
+    from cellmech.results.ranking_files import ranking_rows
+    from cellmech.results.saved_run import load_run
+
+    check_choice("--change", change, ("column", "row", "both"))
+    check_choice("--protocol", protocol, ("swap", "question", "question-first"))
+    _check_output(format, out)
+    if run:
+        found = load_run(run).ranking(f"{change}-circuit")
+    else:
+        settings = _settings(rows, columns, tables=tables, seed=seed, format=table_format, chat=chat)
+
+        from cellmech.analyses.circuit import check_keep
+        from cellmech.engine.loading import load_model
+        from cellmech.study.unsaved import UnsavedStudy
+
+        check_keep(keep)
+        loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code)
+        found = UnsavedStudy(loaded, settings).circuit(change, protocol, keep)
+    _print(ranking_rows(found), format)
+    print(f"{view(found).finding(found)} Scores are necessities; {found.counts()}.", file=sys.stderr)
+    if out:
+        found.save(out)

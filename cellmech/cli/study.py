@@ -1,0 +1,162 @@
+"""The command that runs a study: here, as a shard, on Ray, or only as an estimate."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from cellmech.cli import options
+from cellmech.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from cellmech.study.steps import Step
+    from cellmech.study.worker import Worker
+
+
+def _shard(text: str) -> tuple[int, int]:
+    """Shard 0 is shard N, so that job arrays may count from 0 or from 1."""
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not match or not int(match[2]) or int(match[1]) > int(match[2]):
+        raise InputError(f"--shard takes I/N, such as 3/8, with I at most N; got {text!r}.")
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def _check_executor(executor: str, shard: str | None, address: str | None, workers: int | None) -> None:
+    check_choice("--executor", executor, ("local", "ray"))
+    if executor == "local" and (address or workers):
+        raise InputError("--address and --workers are for Ray; add --executor ray.")
+    if executor == "ray" and shard:
+        raise InputError("Ray deals out the work itself; leave out --shard or --executor.")
+    if executor == "ray" and not find_spec("ray"):
+        raise InputError("--executor ray needs Ray; install cellmech[ray].")
+
+
+def _contribute(worker: "Worker", steps: Sequence["Step"], shard: tuple[int, int]) -> dict[str, str]:
+    from cellmech.analyses.mapping import Shard
+
+    outcomes = worker.contribute(steps, Shard(*shard))
+    for name, outcome in outcomes.items():
+        outcome.tell(name)
+    waiting = sum(outcome.status == "waiting" for outcome in outcomes.values())
+    again = f"{waiting} analyses wait for other shards; run the shards again to spread the rest too. " * bool(waiting)
+    print(f"{again}To merge, run the same command without --shard.", file=sys.stderr)
+    return {name: outcome.status for name, outcome in outcomes.items()}
+
+
+def _benchmarks(texts: list[str] | None) -> tuple[tuple[str, str], ...]:
+    pairs = [text.partition("=") for text in texts or ()]
+    if any(not folder for _, _, folder in pairs) or len({name for name, _, _ in pairs}) < len(pairs):
+        raise InputError("--benchmark takes NAME=FOLDER, such as wtq=WikiTableQuestions, once for each name.")
+    return tuple((name, str(Path(folder).expanduser())) for name, _, folder in pairs)
+
+
+def study(
+    more_files: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
+    model: options.Model = options.DEFAULT_MODEL,
+    preset: options.Preset = "quick",
+    only: Annotated[list[str] | None, Option(help="Analyses, or words in their names, such as stages,heads.")] = None,
+    skip: Annotated[list[str] | None, Option(help="Analyses to leave out, named as for --only.")] = None,
+    tables: options.Tables = None,
+    out: Annotated[Path | None, Option(help="The study's folder. By default, runs/ and the model's name.")] = None,
+    files: Annotated[list[Path] | None, Option("--from", help="Draw lookups from your own table files.")] = None,
+    benchmark: Annotated[list[str] | None, Option(help="NAME=FOLDER of a benchmark; repeatable.")] = None,
+    questions: Annotated[int | None, Option(help="How many questions from each benchmark.", min=1)] = None,
+    swap_pairs: Annotated[int | None, Option(help="Tables for the costly sweeps: swap maps, steering.", min=1)] = None,
+    stage_two: Annotated[str | None, Option(help="Stage II's layers, such as 16-22, in place of the rule's.")] = None,
+    top: Annotated[int | None, Option(help="How many heads make a family. By default 20.", min=1)] = None,
+    controls: Annotated[int | None, Option(help="Random head sets beside each chosen one.", min=1)] = None,
+    heads: Annotated[Path | None, Option(help="A saved ranking, whose heads are ablated too.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the work, with an estimate of time and memory.")] = False,
+    shard: Annotated[str | None, Option(help="I/N: make one share of the records. Without it, merge them.")] = None,
+    executor: Annotated[str, Option(help="local, or ray to spread the work.")] = "local",
+    address: Annotated[str | None, Option(help="A Ray cluster to join. By default one is started here.")] = None,
+    workers: Annotated[int | None, Option(help="Copies of the model. By default one per GPU or node.", min=1)] = None,
+    rows: options.Rows = None,
+    columns: options.Columns = None,
+    seed: options.Seed = 0,
+    table_format: options.TableFormat = "markdown",
+    chat: options.Chat = False,
+    sheet: options.Sheet = None,
+    delimiter: options.Delimiter = None,
+    encoding: options.Encoding = None,
+    header_row: options.HeaderRow = None,
+    key: options.Key = None,
+    backend: options.Backend = None,
+    dtype: options.Dtype = "auto",
+    device: options.Device = None,
+    trust_remote_code: options.Trust = False,
+) -> None:
+    """Map how a model reads tables, and write the results and a report. Run it again to resume or extend."""
+    from cellmech.study.folder import REPORT, check_folder, settings_in
+
+    if more_files and not files:
+        raise InputError(f"Unexpected argument {more_files[0]}; give table files after --from.")
+    _check_executor(executor, shard, address, workers)
+    share = None if shard is None else _shard(shard)
+    reading = {
+        "sheet": sheet,
+        "delimiter": delimiter,
+        "encoding": encoding,
+        "header_row": header_row,
+        "key": key,
+    }
+    model = str(Path(model).resolve()) if Path(model).is_dir() else model
+    out = out or Path("runs") / Path(model).name
+    settings = settings_in(
+        out,
+        preset,
+        tables=tables,
+        rows=options.bounds("--rows", rows),
+        columns=options.bounds("--columns", columns),
+        seed=seed,
+        format=table_format,
+        chat=chat,
+        top=top,
+        controls=controls,
+        swap_pairs=swap_pairs,
+        questions=questions,
+        stage_two=options.bounds("--stage-two", stage_two),
+        heads=heads and str(heads),
+        files=tuple(map(str, [*(files or ()), *(more_files or ())])),
+        reading=tuple((name, value) for name, value in reading.items() if value is not None),
+        benchmarks=_benchmarks(benchmark),
+    )
+    check_folder(out, settings, model, writing=not dry_run)
+
+    from cellmech.engine.loading import load_model
+    from cellmech.study.examples import check_inputs
+    from cellmech.study.plan import matching, plan
+    from cellmech.study.running import Study
+    from cellmech.study.worker import Worker
+
+    steps, named = plan(settings, options.words(only), options.words(skip)), matching(options.words(only))
+    check_inputs(settings)
+    load: Callable[[], Any] = partial(load_model, model, backend, device, dtype, trust_remote_code=trust_remote_code)
+    if dry_run:
+        from cellmech.study.forecast import forecast
+
+        print(forecast(Worker(load(), settings, out), steps))
+        return
+    if share:
+        statuses = _contribute(Worker(load(), settings, out), steps, share)
+    else:
+        if executor == "ray":
+            from cellmech.study.cluster import on_ray
+
+            opened: Any = on_ray(load, settings, out, address, workers, device)
+        else:
+            opened = nullcontext(Worker(load(), settings, out))
+        with opened as working:
+            run = Study(working, out)
+            print(f"{len(steps)} analyses. {out / REPORT} is rewritten as each ends.", file=sys.stderr)
+            run.run(steps)
+        print(out / REPORT)
+        statuses = {step.name: run.manifest["analyses"][step.name]["status"] for step in steps}
+    if any(status == "failed" or (status == "skipped" and name in named) for name, status in statuses.items()):
+        raise Exit(1)

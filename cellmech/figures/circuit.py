@@ -1,0 +1,172 @@
+"""Figures of attribution, of its exact check, and of circuits."""
+
+import numpy as np
+import plotly.graph_objects as go
+import xarray as xr
+
+from cellmech.figures.charts import COLOURS, GREY, View, add_line, bars, canvas, heatmap, in_words, literal
+from cellmech.figures.rankings import best_heads, head_map, shared_heads
+from cellmech.results.result import Head, Result, by_score
+
+_ENDS = ("", "_low", "_high")
+_LISTED = 8
+
+
+def _by_region(values: xr.DataArray, title: str) -> go.Figure:
+    names = zip(values["region"].to_numpy(), values["region_name"].to_numpy(), strict=True)
+    data = values.assign_coords(region=[f"{number} · {literal(name)}" for number, name in names])
+    figure = heatmap(data.to_dataset(name="estimate"), "estimate", "region", "layer", title)
+    figure.update_xaxes(type="category", tickangle=-40, title_text="")
+    return figure.update_layout(height=figure.layout.height + 70)
+
+
+def _attribution_figures(result: Result) -> dict[str, go.Figure]:
+    summed = result.data["region_estimate"].sum("head", min_count=1)
+    return {
+        "heads": head_map(result, "Estimated effect of each head, at all positions"),
+        "regions": _by_region(summed, "Estimated effect of a layer's heads, by region"),
+    }
+
+
+def _search_figures(result: Result) -> dict[str, go.Figure]:
+    figure = canvas("Estimates against exact effects", "estimate", "exact effect")
+    for name, colour in (("shortlist", COLOURS[0]), ("sample", COLOURS[1])):
+        if heads := [Head(*head) for head in result.settings[name]]:
+            x, y = ([float(result.data[measure][head]) for head in heads] for measure in ("estimate", "effect"))
+            figure.add_scatter(x=x, y=y, text=list(map(str, heads)), name=name, mode="markers", marker_color=colour)
+    ends = [float(result.data["effect"].min()), float(result.data["effect"].max())]
+    figure.add_scatter(x=ends, y=ends, mode="lines", name="equal", line={"color": GREY, "dash": "dot"})
+    exact = heatmap(result.data, "effect", "head", "layer", "Exact effect at all positions; grey was not patched")
+    return {"heads": exact, "check": figure, "regions": _attribution_figures(result)["regions"]}
+
+
+def _search_finding(result: Result) -> str:
+    data, settings = result.data, result.settings
+    return (
+        f"{best_heads(result, 'exact effect')} On the shortlist, the estimates' rank correlation with the exact "
+        f"effects is {float(data['correlation']):.2f}, and they recall {float(data['recall']):.0%} of the top "
+        f"{settings['top']}. Of {len(settings['sample'])} other heads, {int(data['missed'])} reach that top, so at "
+        f"most {int(data['missed_at_most'])} were missed, at 95%."
+    )
+
+
+def _kept_and_removed(result: Result) -> go.Figure:
+    def series(*measures: str) -> xr.Dataset:
+        values = {f"x{end}": ("test", [float(result.data[name + end]) for name in measures]) for end in _ENDS}
+        return xr.Dataset(values, {"test": ["kept, with only them", "lost, without them"][: len(measures)]})
+
+    sets = {
+        "these heads": series("faithfulness", "removal_cost"),
+        "matched random heads": series("random_faithfulness", "random_removal_cost"),
+        "no heads": series("empty_faithfulness"),
+    }
+    return bars(sets, "x", "Enough, and needed?", "share of the logit difference")
+
+
+def _faithfulness_finding(result: Result) -> str:
+    data, sets = result.data, result.provenance["head_sets"]
+    total = result.provenance["model"]["layers"] * result.provenance["model"]["heads"]
+    return (
+        f"These {len(sets['chosen'])} of {total} heads keep {in_words(data, 'faithfulness')} of the logit difference, "
+        f"where matched random heads keep {in_words(data, 'random_faithfulness')} and no heads keep "
+        f"{in_words(data, 'empty_faithfulness')}. Removing them costs {in_words(data, 'removal_cost')}."
+        f"{shared_heads(sets.values())}"
+    )
+
+
+def _curve(result: Result) -> go.Figure:
+    size = len(result.provenance["circuit"])
+    figure = canvas("Faithfulness against size, on held-out pairs", "heads kept", "faithfulness")
+    data = result.data.isel(size=slice(1, None))
+    add_line(figure, data, "curve", "the search's heads", COLOURS[0])
+    add_line(figure, data, "random_curve", "matched random heads", COLOURS[1], "dash")
+    for level, name in ((result.settings["keep"], "asked for"), (float(result.data["empty_faithfulness"]), "no heads")):
+        figure.add_hline(level, line={"color": GREY, "dash": "dot", "width": 1}, annotation_text=name)
+    if size:
+        found, marker = [float(result.data["faithfulness"])], {"size": 13, "symbol": "star", "color": "#111"}
+        figure.add_scatter(x=[size], y=found, mode="markers", marker=marker, name=f"the circuit: {size} heads")
+    return figure.update_xaxes(type="log", dtick=np.log10(2), tickformat=".0f")
+
+
+def _places(result: Result, heads: list[Head]) -> go.Figure:
+    """The circuit's estimates by layer and region, with each head named where its own is largest."""
+    own = result.data["region_estimate"].where(result.data["necessity"].notnull())
+    figure = _by_region(own.sum("head", min_count=1), "The circuit by layer and region (estimates); numbers are heads")
+    names = np.full((own.sizes["layer"], own.sizes["region"]), "", dtype=object)
+    for head in sorted(heads):
+        names[head.layer, int(abs(own[head]).argmax("region"))] += f" {head.head}"
+    return figure.update_traces(text=names.tolist(), texttemplate="%{text}", textfont_size=9)
+
+
+def _necessities(result: Result, heads: list[Head]) -> go.Figure:
+    """One colour for each combination of families would be too many, so they are in the labels."""
+    families = result.provenance["families"]
+    labels = [f"{head} {', '.join(families[str(head)])}".strip() for head in heads]
+    value, low, high = (np.array([float(result.data["necessity" + end][head]) for head in heads]) for end in _ENDS)
+    figure = canvas(
+        "Each head's necessity, with its families", "faithfulness lost without it", "", 130 + 15 * len(heads)
+    )
+    figure.add_bar(
+        x=value,
+        y=list(map(literal, labels)),
+        orientation="h",
+        marker_color=[COLOURS[0] if families[str(head)] else COLOURS[4] for head in heads],
+        error_x={"array": high - value, "arrayminus": value - low, "color": "#333", "thickness": 1, "width": 2},
+    )
+    return figure.update_yaxes(autorange="reversed", type="category", dtick=1, showgrid=False, tickfont_size=10)
+
+
+def _circuit_figures(result: Result) -> dict[str, go.Figure]:
+    heads = by_score(result.data["necessity"])
+    about_heads = {"circuit": _places(result, heads), "necessity": _necessities(result, heads)} if heads else {}
+    return {"curve": _curve(result), **about_heads, "removal": _kept_and_removed(result)}
+
+
+def _some(heads: list[Head]) -> str:
+    return ", ".join(map(str, heads[:_LISTED])) + f" and {len(heads) - _LISTED} more" * (len(heads) > _LISTED)
+
+
+def _circuit_finding(result: Result) -> str:
+    notes, heads = result.provenance, by_score(result.data["necessity"])
+    sentences = [_faithfulness_finding(result)]
+    if float(result.data["faithfulness"]) < result.settings["keep"]:
+        sentences.append(f"On these held-out pairs that falls short of the {result.settings['keep']:g} asked for.")
+    if not heads:
+        sentences.append("No head is needed: the embeddings and MLPs carry the difference.")
+    if heads and notes["family_heads"]:
+        known = {tuple(head) for own in notes["family_heads"].values() for head in own}
+        unexplained = [head for head in heads if head not in known]
+        sentences.append(
+            f"{1 - len(unexplained) / len(heads):.0%} of them are in a family, as are "
+            f"{len(known) / result.data['necessity'].size:.0%} of all heads."
+            + f" No family explains {_some(unexplained)}."
+            * bool(unexplained)
+        )
+    opposing = [Head(*head) for head in notes["opposing"]]
+    against = (
+        f"Working against the answer: {_some(opposing)}." if opposing else "No head is shown to oppose the answer."
+    )
+    return " ".join([*sentences, against, result.settings["unablated"]])
+
+
+VIEWS = {
+    "attribution": View(
+        _attribution_figures,
+        "These are estimates from gradients, not measurements. Check them with cm.search_heads.",
+        lambda result: best_heads(result, "estimated effect"),
+    ),
+    "head-search": View(
+        _search_figures, "The head map is exact, and the map of regions is an estimate.", _search_finding
+    ),
+    "faithfulness": View(
+        lambda result: {"removal": _kept_and_removed(result)},
+        "Heads that are not kept take their outputs, at every position, from the corrupt run.",
+        lambda result: f"{_faithfulness_finding(result)} {result.settings['unablated']}",
+    ),
+    "circuit": View(
+        _circuit_figures,
+        "Heads were chosen on half of the pairs, and all but the map of estimates is measured on the other half. "
+        "Leaving out the opposing heads can lift faithfulness above 1. Orange bars are heads in no family.",
+        _circuit_finding,
+    ),
+}

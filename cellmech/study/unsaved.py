@@ -1,0 +1,42 @@
+"""A study's steps run on demand, with nothing written to disk."""
+
+import warnings
+from typing import Any
+
+from cellmech.analyses.circuit import find_circuit
+from cellmech.analyses.mapping import Workspace, working_in
+from cellmech.analyses.patching import counterfactuals
+from cellmech.engine.adapter import Model
+from cellmech.engine.runner import Runner
+from cellmech.errors import CellmechWarning, NoExamplesError
+from cellmech.results.result import Ranking, Result
+from cellmech.results.saved_run import Evidence
+from cellmech.study.circuits import families
+from cellmech.study.examples import study_examples
+from cellmech.study.plan import STEPS
+from cellmech.study.settings import Settings
+from cellmech.study.steps import Context
+from cellmech.study.worker import RETAINED
+
+
+class UnsavedStudy(Evidence):
+    def __init__(self, model: Model, settings: Settings) -> None:
+        super().__init__()
+        settings = settings.for_model(model.cfg.n_layers * model.cfg.n_heads)
+        self._context = Context(model, settings, study_examples(settings)[0], self)
+        self._workspace = Workspace(Runner(model, retain=RETAINED))
+
+    def _fetch(self, name: str) -> Result:
+        with working_in(self._workspace):
+            return STEPS[name].run(self._context)
+
+    def circuit(self, change: Any, protocol: Any, keep: float) -> Ranking:
+        model, settings = self._context.model, self._context.settings
+        pairs = counterfactuals(model, self._context.examples, change, protocol, settings.seed)
+        try:
+            known = families(self._context)
+        except NoExamplesError as reason:
+            warnings.warn(f"The heads get no family labels. {reason}", CellmechWarning, stacklevel=2)
+            known = {}
+        with working_in(self._workspace):
+            return find_circuit(model, pairs, keep, families=known, controls=settings.controls, seed=settings.seed)

@@ -1,0 +1,141 @@
+"""One copy of a model at work on a study's analyses, alone or as one of several on a shared folder."""
+
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cellmech.analyses.mapping import Analysis, Pending, Shard, Workspace, working_in
+from cellmech.analyses.upstream import take_heads
+from cellmech.engine.adapter import Model
+from cellmech.engine.models import checksum, describe
+from cellmech.engine.runner import Runner
+from cellmech.errors import CellmechError, Excluded, InconclusiveError, InputError, NoExamplesError, NotApplicableError
+from cellmech.hashing import digest
+from cellmech.results.records import RecordStore
+from cellmech.results.result import Result
+from cellmech.results.saved_run import MANIFEST, SavedRun
+from cellmech.study.examples import study_examples
+from cellmech.study.folder import SAME_MODEL, open_manifest, write_manifest
+from cellmech.study.plan import STEPS
+from cellmech.study.settings import Settings
+from cellmech.study.steps import Context, Step
+from cellmech.tasks.counterfactuals import nothing_left
+
+# Bytes of clean runs kept for later analyses to share.
+RETAINED = 5 << 28
+EVERYTHING = Shard()
+
+
+class Briefing(NamedTuple):
+    """What a study's manifest needs that only a loaded model can tell."""
+
+    settings: Settings
+    model: dict[str, Any]
+    notices: list[str]
+
+
+class Outcome(NamedTuple):
+    """`status` is done, failed, skipped, not applicable, or waiting for other shards."""
+
+    status: str
+    message: str = ""
+    seconds: float = 0
+
+    @classmethod
+    def of(cls, error: Exception) -> "Outcome":
+        if isinstance(error, NotApplicableError):
+            return cls("not applicable", str(error))
+        if isinstance(error, NoExamplesError | InconclusiveError):
+            return cls("skipped", str(error))
+        if isinstance(error, CellmechError):
+            return cls("failed", str(error))
+        traceback.print_exception(error)
+        return cls("failed", f"{type(error).__name__}: {error}")
+
+    def tell(self, name: str) -> None:
+        print(f"{name}: {self.status} in {self.seconds:.0f} s. {self.message}".strip(), file=sys.stderr, flush=True)
+
+
+class Worker(SavedRun):
+    """All that a worker knows it can make again from the records, so any worker can take over from another."""
+
+    def __init__(self, model: Model, settings: Settings, folder: Path) -> None:
+        self.runner = Runner(model, retain=RETAINED)
+        settings = settings.for_model(self.runner.adapter.n_layers * self.runner.adapter.n_heads)
+        examples, notices = study_examples(settings)
+        identity = describe(model) | {"checksum": checksum(model)}
+        super().__init__(folder, {"model": identity, "settings": asdict(settings), "analyses": {}})
+        self.briefing, self.context = Briefing(settings, identity, notices), Context(model, settings, examples, self)
+        self._store = RecordStore(folder / "records", digest([identity[name] for name in SAME_MODEL]))
+        self._workspace = Workspace(self.runner, self._store)
+        self._check_model()
+
+    def _check_model(self) -> None:
+        runner, context = self.runner, self.context
+        for layer in self.stage_two or ():
+            runner.adapter.check_layer(layer)
+        if context.settings.chat and not runner.encoder.tokenizer.chat_template:
+            raise InputError("This model has no chat template; leave out --chat.")
+        if heads := context.settings.heads:
+            with working_in(self._workspace):
+                take_heads(Analysis(context.model, "ablation"), heads, None, ())
+        prompts, excluded = [], {}
+        for example in context.examples:
+            try:
+                prompts.append(runner.encoder.encode(example.prompt).ids)
+            except Excluded as reason:
+                excluded[example.id] = str(reason)
+        if not prompts:
+            raise nothing_left("prompt", excluded)
+        runner.check(max(prompts, key=len))
+
+    def _settle(self, name: str) -> Outcome:
+        """Run an analysis, once. A failure is noted, and loses nothing else."""
+        analyses = self.manifest["analyses"]
+        if name not in analyses:
+            try:
+                with working_in(self._workspace):
+                    self.results[name], outcome = STEPS[name].run(self.context), Outcome("done")
+            except Pending:
+                raise
+            except Exception as error:
+                outcome = Outcome.of(error)
+            analyses[name] = outcome._asdict()
+        return Outcome(**analyses[name])
+
+    def __getitem__(self, name: str) -> Result:
+        self._settle(name)
+        return super().__getitem__(name)
+
+    def perform(self, name: str, shard: Shard = EVERYTHING, save: bool = True) -> Outcome:
+        """Do a shard's part of an analysis. If that leaves no record missing, make its result."""
+        started, self._workspace = time.perf_counter(), replace(self._workspace, shard=shard)
+        try:
+            outcome = self._settle(name)
+        except Pending:
+            outcome = Outcome("waiting")
+        if save and outcome.status == "done":
+            self.results[name].save(self.path(name))
+        return outcome._replace(seconds=time.perf_counter() - started)
+
+    def perform_all(self, steps: Sequence[Step]) -> Iterator[tuple[Step, Outcome]]:
+        return ((step, self.perform(step.name)) for step in steps)
+
+    def contribute(self, steps: Sequence[Step], shard: Shard) -> dict[str, Outcome]:
+        """Write every record that is this shard's and can be made yet. It never waits for the others, which a
+        scheduler may not have started, and it leaves results and the report to the merge.
+        """
+        manifest, _ = open_manifest(self.folder, self.briefing.settings, self.briefing.model)
+        if not (self.folder / MANIFEST).exists():
+            write_manifest(self.folder, manifest)
+        outcomes, written = {step.name: Outcome("waiting") for step in steps}, -1
+        while written < self._store.written:
+            written = self._store.written
+            for name in [name for name, outcome in outcomes.items() if outcome.status == "waiting"]:
+                outcome = self.perform(name, shard, save=False)
+                outcomes[name] = outcome._replace(seconds=outcome.seconds + outcomes[name].seconds)
+        return outcomes
