@@ -25,8 +25,11 @@ wheel: $(VENV)/installed
 	$(VENV)/bin/python -m build --wheel
 
 benchmarks: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(VENV)/bin/python benchmarks/patching.py
 	$(VENV)/bin/python benchmarks/attention.py
+	$(VENV)/bin/python benchmarks/search.py
+	$(VENV)/bin/python benchmarks/scale.py
 
 $(VENV)/installed: EXTRAS = dev
 $(HOOKED)/installed: EXTRAS = dev,hooked

@@ -1,20 +1,20 @@
-"""Times cellmech's sweeps beside TransformerLens's own patching, and checks that both give the same numbers.
+"""Times cellmech's sweeps beside TransformerLens, nnsight and the floor, and checks that the numbers agree.
 
-TransformerLens runs one pass for each cell, so it is timed on a random sample of cells and scaled up.
+The peers make a whole pass for each cell, so they are timed on a random sample of cells and scaled up.
 """
 
 import argparse
-import platform
 import random
 import statistics
-import time
 
-import pandas as pd
 import torch
-from transformer_lens import patching
+from peers import with_nnsight, with_transformer_lens
+from timing import SMOL, announce, row, timed, usable_pairs
+from transformers import AutoModelForCausalLM
 
 import cellmech as cm
-from cellmech.engine.models import encoder_for
+from cellmech.engine.runner import Runner
+from cellmech.engine.trace import Run
 
 SWEEPS = [
     ("all heads at the last token", "both", "question"),
@@ -23,86 +23,61 @@ SWEEPS = [
 ]
 
 
-def timed(work):
-    start = time.perf_counter()
-    value = work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return value, time.perf_counter() - start
+def floor(pair, cells, spans, depth):
+    """Token-layers that no exact method avoids: the clean run, the corrupt run from where it differs, and for
+    each cell all that follows the first token that it changes, in the layers from its own on.
+    """
+    clean, corrupt = pair.clean.ids, pair.corrupt.ids
+    differing = [at for at, (one, other) in enumerate(zip(clean, corrupt, strict=False)) if one != other]
+    work = (len(clean) + len(corrupt) - differing[0]) * depth
+    for layer, n in cells:
+        changed = [at for at in spans[n] if (at >= differing[0] if layer else at in differing)] if spans else [-1]
+        work += len(corrupt[changed[0] :]) * (depth - layer) if changed else 0
+    return work
 
 
-def first_usable_pair(model, size, change, protocol):
-    """The first pair with a positive gap. Finding it also runs the engine's check, which is once per model."""
-    pairs = cm.counterfactuals(model, cm.generate(20, size, size), change, protocol)
-    for pair in pairs:
-        try:
-            cm.patch_heads(model, [pair], layers=[model.cfg.n_layers - 1], min_gap=0)
-        except cm.CellmechError:
-            continue
-        return pair
-    raise SystemExit("No pair has a positive gap.")
+def pass_times(model, hf, pair):
+    """Of a plain pass in transformers, and of cellmech's own, whose matrix products may be faster."""
+    ids, runner = torch.tensor([pair.clean.ids], device=hf.device), Runner(model)
+    passes = (lambda: hf(ids, logits_to_keep=1, use_cache=False), lambda: runner.run([Run(pair.clean.ids)]))
+    return [min(timed(one)[1] for _ in range(2)) for one in passes]
 
 
-def transformer_lens(model, pair, heads, sample):
-    """Logit differences of a sample of cells, and the time that all cells would take."""
-    clean, corrupt = (torch.tensor([side.ids], device=model.cfg.device) for side in (pair.clean, pair.corrupt))
-    spans = {} if heads else {number: list(span) for number, span in pair.regions().items() if span}
-    cells = [(layer, n) for layer in range(model.cfg.n_layers) for n in (range(model.cfg.n_heads) if heads else spans)]
-    cells_run = random.Random(0).sample(cells, min(sample, len(cells)))
-
-    def setter(activation, index, clean_activation):
-        where = (slice(None), -1, index[1]) if heads else (slice(None), spans[index[1]])
-        activation[where] = clean_activation[where]
-        return activation
-
-    (_, cache), caching = timed(
-        lambda: model.run_with_cache(
-            clean, names_filter=lambda name: "attn_scores" not in name and "pattern" not in name
-        )
-    )
-    values, seconds = timed(
-        lambda: patching.generic_activation_patch(
-            model,
-            corrupt,
-            cache,
-            lambda logits: logits[0, -1, pair.answer] - logits[0, -1, pair.foil],
-            setter,
-            "z" if heads else "resid_pre",
-            index_df=pd.DataFrame(cells_run, columns=["layer", "head"]),
-        )
-    )
-    return dict(zip(cells_run, values.tolist(), strict=True)), caching + seconds * len(cells) / len(cells_run)
+def compare(model, hf, arguments, name, change, protocol):
+    pair, depth = next(usable_pairs(model, arguments.size, change, protocol)), model.cfg.n_layers
+    encoded, layers = pair.encode(Runner(model).encoder), range(0, depth, arguments.every if protocol == "swap" else 1)
+    spans = None if change == "both" else {n: list(span) for n, span in encoded.regions().items() if span}
+    sweep = cm.patch_regions if spans else cm.patch_heads
+    runs = [timed(lambda: sweep(model, [pair], layers=layers, min_gap=0)) for _ in range(1 if protocol == "swap" else 3)]
+    ours, found = statistics.median(seconds for _, seconds in runs), runs[0][0].data["logit_diff"]
+    cells = [(layer, n) for layer in layers for n in spans or range(model.cfg.n_heads)]
+    sample, speed_ups, difference = random.Random(0).sample(cells, min(arguments.sample, len(cells))), [], 0
+    for peer, own in ((with_transformer_lens, model), (with_nnsight, hf)):
+        values, caching, seconds = peer(own, encoded, sample, spans)
+        difference = max(difference, *(abs(float(found.loc[c]) - v) for c, v in zip(sample, values, strict=True)))
+        speed_ups.append(f"{(caching + seconds * len(cells) / len(sample)) / ours:.1f}x")
+    if not difference < 1e-3:
+        raise SystemExit(f"{name}: the logit differences disagree by {difference}.")
+    passes = floor(encoded, cells, spans, depth) / (len(encoded.clean) * depth)
+    over = [f"{ours / (passes * seconds):.2f}x" for seconds in pass_times(model, hf, encoded)]
+    row(name, len(encoded), f"{ours:.2f} s", *speed_ups, *over, f"{difference:.0e}")
 
 
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=SMOL)
     parser.add_argument("--size", type=int, default=12, help="rows and columns")
-    parser.add_argument("--sample", type=int, default=8, help="cells that TransformerLens is timed on")
+    parser.add_argument("--sample", type=int, default=6, help="cells that the peers are timed on")
+    parser.add_argument("--every", type=int, default=1, help="all methods patch every n-th layer of the swap map")
     arguments = parser.parse_args()
     model = cm.load_model(arguments.model, dtype="float32")
-    machine = f"{model.cfg.device}, {torch.get_num_threads()} threads, {platform.machine()}"
-    print(f"{arguments.model} as {type(model).__name__}, float32, {arguments.size} x {arguments.size}; {machine}\n")
-    print(
-        "| Sweep | Tokens | cellmech | TransformerLens, scaled up | Speed-up | Largest difference |\n"
-        + "|---" * 6
-        + "|"
-    )
-    for name, change, protocol in SWEEPS:
-        pair, heads = first_usable_pair(model, arguments.size, change, protocol), change == "both"
-        sweep = cm.patch_heads if heads else cm.patch_regions
-        runs = [timed(lambda: sweep(model, [pair], min_gap=0)) for _ in range(1 if protocol == "swap" else 3)]  # noqa: B023
-        ours, encoded = statistics.median(seconds for _, seconds in runs), pair.encode(encoder_for(model))
-        expected, theirs = transformer_lens(model, encoded, heads, arguments.sample)
-        found = runs[0][0].data["logit_diff"]
-        difference = max(abs(float(found.loc[cell]) - value) for cell, value in expected.items())
-        if difference > 1e-3:
-            raise SystemExit(f"{name}: the two differ by {difference}.")
-        print(
-            f"| {name} | {len(encoded)} | {ours:.2f} s | {theirs:.0f} s | {theirs / ours:.1f}x | {difference:.0e} |",
-            flush=True,
-        )
+    hf = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(model.cfg.device)
+    announce(model, arguments.size)
+    peers, floors = ("Against TransformerLens", "Against nnsight"), ("Over the floor", "Over its own floor")
+    row("Sweep", "Tokens", "cellmech", *peers, *floors, "Largest difference", header=True)
+    for sweep in SWEEPS:
+        compare(model, hf, arguments, *sweep)
 
 
 if __name__ == "__main__":
