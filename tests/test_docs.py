@@ -49,7 +49,7 @@ def test_commands(page, workspace, folder_of, random_study):
     for _, *arguments in (
         shlex.split(MODEL.sub(model, line), comments=True) for line in lines if line.startswith("cellmech ")
     ):
-        if arguments[0] in ("study", "explain") and "--model" not in arguments:
+        if arguments[0] in ("study", "explain", "circuit") and "--model" not in arguments:
             arguments += ["--model", model]
         assert main(arguments) == 0, arguments
 
