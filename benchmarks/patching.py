@@ -1,12 +1,13 @@
 """Times cellmech's sweeps beside TransformerLens, nnsight and the floor, and checks that the numbers agree.
 
-The peers make a whole pass for each cell, so they are timed on a random sample of cells and scaled up.
+The peers make a whole pass for each cell, so they are timed on a sample of cells and scaled up.
 """
 
 import argparse
 import random
 import statistics
 
+import numpy as np
 import torch
 from peers import with_nnsight, with_transformer_lens
 from timing import SMOL, announce, row, timed, usable_pairs
@@ -25,14 +26,15 @@ SWEEPS = [
 
 def floor(pair, cells, spans, depth):
     """Token-layers that no exact method avoids: the clean run, the corrupt run from where it differs, and for
-    each cell all that follows the first token that it changes, in the layers from its own on.
+    each cell all that follows the first token that it changes, in the layers from its own on. In the last layer
+    only the last token counts.
     """
     clean, corrupt = pair.clean.ids, pair.corrupt.ids
     differing = [at for at, (one, other) in enumerate(zip(clean, corrupt, strict=False)) if one != other]
-    work = (len(clean) + len(corrupt) - differing[0]) * depth
+    work = (len(clean) + len(corrupt) - differing[0]) * (depth - 1) + 2
     for layer, n in cells:
         changed = [at for at in spans[n] if (at >= differing[0] if layer else at in differing)] if spans else [-1]
-        work += len(corrupt[changed[0] :]) * (depth - layer) if changed else 0
+        work += len(corrupt[changed[0] :]) * (depth - 1 - layer) + 1 if changed else 0
     return work
 
 
@@ -48,15 +50,22 @@ def compare(model, hf, arguments, name, change, protocol):
     encoded, layers = pair.encode(Runner(model).encoder), range(0, depth, arguments.every if protocol == "swap" else 1)
     spans = None if change == "both" else {n: list(span) for n, span in encoded.regions().items() if span}
     sweep = cm.patch_regions if spans else cm.patch_heads
-    runs = [timed(lambda: sweep(model, [pair], layers=layers, min_gap=0)) for _ in range(1 if protocol == "swap" else 3)]
+    runs = [
+        timed(lambda: sweep(model, [pair], layers=layers, min_gap=0)) for _ in range(1 if protocol == "swap" else 3)
+    ]
     ours, found = statistics.median(seconds for _, seconds in runs), runs[0][0].data["logit_diff"]
     cells = [(layer, n) for layer in layers for n in spans or range(model.cfg.n_heads)]
-    sample, speed_ups, difference = random.Random(0).sample(cells, min(arguments.sample, len(cells))), [], 0
+    # A peer's time is the same for every cell, so half of its sample are the cells that change the most.
+    unpatched = float(runs[0][0].data["corrupt_logit_diff"])
+    cells.sort(key=lambda cell: -abs(float(found.loc[cell]) - unpatched))
+    half, speed_ups, differences = arguments.sample // 2, [], []
+    sample = cells[:half] + random.Random(0).sample(cells[half:], arguments.sample - half)
     for peer, own in ((with_transformer_lens, model), (with_nnsight, hf)):
+        peer(own, encoded, sample[:1], spans)  # To warm up.
         values, caching, seconds = peer(own, encoded, sample, spans)
-        difference = max(difference, *(abs(float(found.loc[c]) - v) for c, v in zip(sample, values, strict=True)))
+        differences += [float(found.loc[cell]) - value for cell, value in zip(sample, values, strict=True)]
         speed_ups.append(f"{(caching + seconds * len(cells) / len(sample)) / ours:.1f}x")
-    if not difference < 1e-3:
+    if not (difference := np.abs(differences).max()) < 1e-3:
         raise SystemExit(f"{name}: the logit differences disagree by {difference}.")
     passes = floor(encoded, cells, spans, depth) / (len(encoded.clean) * depth)
     over = [f"{ours / (passes * seconds):.2f}x" for seconds in pass_times(model, hf, encoded)]

@@ -8,6 +8,7 @@ import argparse
 import random
 from itertools import islice
 
+import numpy as np
 import torch
 from peers import with_transformer_lens
 from timing import SMOL, announce, row, timed, usable_pairs
@@ -31,7 +32,7 @@ def compare(model, pair, sample):
     with torch.no_grad():
         values, caching, seconds = with_transformer_lens(model, encoded, heads, positions=slice(None))
     ours = [float(ends["corrupt_logit_diff"] + everything["effect"][head] * ends["weight"][0]) for head in heads]
-    if not (difference := max(abs(one - other) for one, other in zip(ours, values, strict=True))) < 1e-3:
+    if not (difference := np.abs(np.subtract(ours, values)).max()) < 1e-3:
         raise SystemExit(f"The logit differences disagree by {difference}.")
     theirs = caching + seconds * count / sample
     hits = [len(set(order[:TOP]) & set(by_score(abs(r.data[r.ranked_by]))[:TOP])) for r in (estimates, found)]

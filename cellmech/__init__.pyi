@@ -25,8 +25,8 @@ from .analyses.patching import patch_regions as patch_regions
 from .analyses.probes import apply_probes as apply_probes
 from .analyses.probes import fit_probes as fit_probes
 from .analyses.probes import rank_index_heads as rank_index_heads
-from .analyses.retrieval_heads import compare_heads as compare_heads
-from .analyses.retrieval_heads import find_retrieval_heads as find_retrieval_heads
+from .analyses.retrieval_heads import compare_retrieval_heads as compare_retrieval_heads
+from .analyses.retrieval_heads import rank_retrieval_heads as rank_retrieval_heads
 from .analyses.shift_vectors import fit_shift_vectors as fit_shift_vectors
 from .analyses.steering import steer as steer
 from .analyses.table_experts import find_experts as find_experts
@@ -50,3 +50,4 @@ from .tasks.benchmarks import read_benchmark as read_benchmark
 from .tasks.drawing import draw_lookups as draw_lookups
 from .tasks.lookup import generate as generate
 from .tasks.pairs import Pair as Pair
+from .tasks.questions import Limits as Limits

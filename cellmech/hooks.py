@@ -65,7 +65,7 @@ def _grouped(adapter: Adapter, heads: Iterable[tuple[int, int]]) -> dict[int, li
     return edits.by_layer(heads)
 
 
-def patch_residual(model: Model, layer: int, positions: Positions, cache: Mapping[str, Tensor]) -> list[Hook]:
+def patch_residual(model: Model, layer: int, cache: Mapping[str, Tensor], positions: Positions) -> list[Hook]:
     """Replace the residual stream entering block `layer`, at `positions`, with the cached run's."""
     adapter = adapter_for(model)
     adapter.check_layer(layer)

@@ -76,7 +76,7 @@ def test_random_heads_match_layer_by_layer():
 
 
 def test_a_saved_ranking_feeds_ablation_of_its_own_model_only(llama, model_of, tmp_path):
-    ranking = cm.rank_alignment_heads(llama, cm.generate(3, 3, 3, seed=5))
+    ranking = cm.rank_alignment_heads(llama, cm.generate(3, 3, 3, seed=5), "row")
     ranking.save(tmp_path / "heads.nc")
     result = cm.ablate(llama, EXAMPLES, tmp_path / "heads.nc", top=2, fills=["zero"], controls=1)
     assert result.settings["heads"] == [list(head) for head in ranking.top(2)]

@@ -75,11 +75,15 @@ def test_attribution_is_the_limit_of_exact_patching(architecture, direction, mod
     assert all(weight.grad is None for weight in model.parameters())
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_integrated_gradients_sum_to_the_total_effect(architecture, model_of):
-    model = model_of(architecture)
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    # With every expert in use, routing has no jumps.
+    [("llama", {}), ("granitemoe", {"num_experts_per_tok": 8}), ("deepseek_v2", {"num_experts_per_tok": 8})],
+)
+def test_integrated_gradients_sum_to_the_total_effect(architecture, options, model_of):
+    model = model_of(architecture, **options)
     pairs, before = usable(model, 2), [weight.requires_grad for weight in model.parameters()]
-    first, integrated = (cm.attribute_heads(model, pairs, steps=steps, min_gap=0).data for steps in (0, 24))
+    first, integrated = (cm.attribute_heads(model, pairs, steps=steps, min_gap=0).data for steps in (0, 16))
     np.testing.assert_allclose(
         integrated["summed_estimate_by_example"], integrated["total_effect_by_example"], atol=5e-3
     )
@@ -170,7 +174,7 @@ def test_a_circuit_is_reported_on_other_pairs_as_the_loop_measures_it(llama, ref
     for head in heads:
         without = [other for other in heads if other != head]
         assert float(data["necessity"][head]) == pytest.approx(kept(heads) - kept(without), abs=2e-3)
-        assert found.provenance["families"][str(head)] == ["first"] * (head.layer == 0)
+        assert found.provenance["head_families"][str(head)] == ["first"] * (head.layer == 0)
 
 
 # Each is one token.
@@ -213,6 +217,9 @@ def test_a_planted_circuit_is_recovered_without_its_decoys(planted):
     assert sorted(found.top()) == [(0, 1), (1, 2)] and found.provenance["opposing"] == [[2, 0]]
     assert float(found.data["faithfulness"]) == pytest.approx(1 / 0.8, abs=0.05)
     assert abs(found.data["empty_faithfulness"]) < 0.01 and found.data["random_faithfulness"] < 0.01
+    assert cm.compare_rankings(found, found).data["overlap"] == 1
+    with pytest.raises(cm.CellmechError, match="only 2 heads"):
+        cm.compare_rankings(found, found, top=3)
     assert found.data["necessity"].min() > 1 and found.data["removal_cost"] > 0.99
 
 
@@ -225,6 +232,13 @@ def test_where_no_head_is_needed_the_circuit_is_empty(folder_of, tmp_path):
     both = [[cm.Pair.from_text(*(f"{n}{w}" for w in WORDS), *WORDS[::way]) for n in range(4)] for way in (1, -1)]
     found = cm.find_circuit(model, both[0] + both[1], min_gap=0.01)
     assert found.top() == [] and found.data["empty_faithfulness"] > 0.99 and found.figure().data
+
+
+def test_a_pair_and_its_mirror_are_one_unit_and_keep_may_be_1(planted):
+    pairs = word_pairs(4)
+    pairs += [cm.Pair.from_text(pair.corrupt, pair.clean, pair.foil, pair.answer) for pair in pairs]
+    found = cm.find_circuit(planted, iter(pairs), keep=1)
+    assert len(found.tables) == 2 and found.data.sizes["example"] == 4 and found.data["faithfulness"] >= 1
 
 
 def test_bad_input(planted):
@@ -274,4 +288,5 @@ def test_the_study_and_the_command(folder_of, tmp_path, capsys):
     movers = run["mover-heads"].top(3)
     assert printed[0] == printed[1] and [row[:2] for row in printed[0]] == run["column-circuit"].top()
     assert all(("mover" in row[2]) == (row[:2] in movers) for row in printed[0])
+    assert main(["circuit", "--run", str(tmp_path), "--keep", "0.9"]) == 1 and "--keep 0.8" in capsys.readouterr().err
     assert main(["circuit", "--model", "never loaded", "--keep", "2"]) == 1 and "keep is" in capsys.readouterr().err

@@ -15,7 +15,7 @@ from cellmech.analyses.effective_depth import measure_depth
 from cellmech.analyses.input_design import compare_reasoning
 from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.readouts import gathered_values, source_membership
-from cellmech.analyses.retrieval_heads import find_retrieval_heads
+from cellmech.analyses.retrieval_heads import rank_retrieval_heads
 from cellmech.analyses.table_experts import avoid, find_experts, reroute_experts
 from cellmech.analyses.table_masking import hide, mask_table
 from cellmech.engine.generation import generate
@@ -226,7 +226,7 @@ def test_rerouting_moves_table_tokens_alone_off_the_experts(architecture, model_
 
 
 def test_retrieval_scores_equal_those_of_plain_attention(llama, reference_of):
-    ranking, encoder = find_retrieval_heads(llama, 6, sentences=1), encoder_for(llama)
+    ranking, encoder = rank_retrieval_heads(llama, 6, sentences=1), encoder_for(llama)
     for index, needle in enumerate(hide_needles(6, 1)):
         prompt = encoder.encode(needle.prompt)
         ids = encoder.encode(needle.prompt, f" {needle.password}").ids

@@ -15,7 +15,7 @@ from cellmech.analyses.attention_answers import hit_and_chance, lowest_band, mat
 from cellmech.analyses.attention_dynamics import measure_attention, rank_table_heads
 from cellmech.analyses.effective_depth import first_layer, measure_depth
 from cellmech.analyses.input_design import compare_formats, twin_distance
-from cellmech.analyses.retrieval_heads import compare_heads, find_retrieval_heads
+from cellmech.analyses.retrieval_heads import compare_retrieval_heads, rank_retrieval_heads
 from cellmech.analyses.table_experts import find_experts, random_experts, reroute_experts
 from cellmech.analyses.table_masking import mask_table, quarters
 from cellmech.errors import InputError, NoExamplesError
@@ -150,7 +150,7 @@ def test_a_question_too_long_in_one_format_is_left_out_of_both(llama):
         lambda model: find_experts(model, [OPEN], count=9),
         lambda model: reroute_experts(model, [OPEN], {0: range(7)}),
         lambda model: reroute_experts(model, [OPEN], {0: [8]}),
-        lambda model: find_retrieval_heads(model, 0),
+        lambda model: rank_retrieval_heads(model, 0),
     ],
 )
 def test_bad_arguments_are_refused(call, model_of):
@@ -261,11 +261,11 @@ def test_random_experts_match_by_layer_and_avoid_the_chosen():
 
 def test_a_ranking_overlaps_wholly_with_itself_and_not_with_another_models(llama, model_of):
     heads = rank_table_heads(llama, cm.generate(4, 2, 2), limits=SHORT)
-    data = compare_heads(heads, {"itself": heads}, k=12).data
+    data = compare_retrieval_heads(heads, {"itself": heads}, top=12).data
     assert (data["overlap"], data["layer_chance"]) == (1, 1)
-    assert compare_heads(heads, {"itself": heads}, k=1).data["layer_chance"] == 1 / 4
+    assert compare_retrieval_heads(heads, {"itself": heads}, top=1).data["layer_chance"] == 1 / 4
     with pytest.raises(InputError, match="other weights"):
-        compare_heads(find_retrieval_heads(model_of("qwen2"), 1, sentences=1), {"table": heads})
+        compare_retrieval_heads(rank_retrieval_heads(model_of("qwen2"), 1, sentences=1), {"table": heads})
 
 
 def test_thinning_is_seeded_and_takes_evenly_from_each_benchmark():

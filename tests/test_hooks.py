@@ -20,7 +20,7 @@ def test_each_closure_equals_a_torch_hook_on_transformers(architecture, model_of
     vector, every = torch.linspace(-1, 1, 64), slice(None)
     cases = [
         (
-            cm.hooks.patch_residual(model, 1, slice(3, 6), cache),
+            cm.hooks.patch_residual(model, 1, cache, slice(3, 6)),
             {"residual": {1: oracle.write(slice(3, 6), seen["residual"][1][3:6])}},
         ),
         (
@@ -89,17 +89,17 @@ def test_no_hook_outlives_an_error_and_the_users_own_stay(llama, error):
 def test_a_selection_that_misses_is_refused(llama):
     cache = llama.run_with_cache(torch.tensor([CLEAN]))[1]
     for message, make in [
-        ("no layer 3", lambda: cm.hooks.patch_residual(llama, 3, 0, cache)),
+        ("no layer 3", lambda: cm.hooks.patch_residual(llama, 3, cache, 0)),
         ("no head 4", lambda: cm.hooks.ablate_heads(llama, [(0, 4)])),
         ("No head", lambda: cm.hooks.patch_heads(llama, [], cache)),
-        ("Positions", lambda: cm.hooks.patch_residual(llama, 0, slice(5, 5), cache)),
-        ("runs past", lambda: cm.hooks.patch_residual(llama, 0, slice(5, 50), cache)),
-        ("cache has no", lambda: cm.hooks.patch_residual(llama, 0, 0, {})),
+        ("Positions", lambda: cm.hooks.patch_residual(llama, 0, cache, slice(5, 5))),
+        ("runs past", lambda: cm.hooks.patch_residual(llama, 0, cache, slice(5, 50))),
+        ("cache has no", lambda: cm.hooks.patch_residual(llama, 0, {}, 0)),
         ("shape", lambda: cm.hooks.add_vector(llama, 0, torch.ones(3))),
         (
             "Positions",
             lambda: llama.run_with_hooks(
-                torch.tensor([CLEAN[:5]]), fwd_hooks=cm.hooks.patch_residual(llama, 0, 9, cache)
+                torch.tensor([CLEAN[:5]]), fwd_hooks=cm.hooks.patch_residual(llama, 0, cache, 9)
             ),
         ),
     ]:

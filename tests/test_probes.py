@@ -57,7 +57,7 @@ def test_probes_equal_scikit_learn(architecture, model_of, reference_of, token):
     assert set(result.data["table"].values) == {example.table_id for example in held_out}
     capped = [y[y[:, 0] == row, 2].mean() for row in new_y[:, 0]]
     assert result.data["row_cap"].sel(token=token) == pytest.approx(r2_score(new_y[:, 2], capped))
-    heads = cm.rank_index_heads(model, EXAMPLES, "column", token)
+    heads = cm.rank_index_heads(model, EXAMPLES, "column", at=token)
     assert heads.data["r2"][1, 3] == pytest.approx(scores(lambda seen: seen["z"][1][:, 3])[0][1], abs=1e-3)
 
 

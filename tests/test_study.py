@@ -151,8 +151,9 @@ def test_bad_input_is_one_line_and_leaves_results_alone(study, folder_of, tmp_pa
         assert status and not out and len(errors) == 1 and message in errors[0], (message, err)
     with FileLock(tmp_path / "run" / ".lock"):
         assert "Another study is running" in study("--only", "accuracy", model=model)[2][-1]
-    tiny.save(tiny.build("llama", seed=1), model)
-    assert "its checksum" in study(model=model)[2][-1]
+    for changed in (tiny.build("llama", seed=1), tiny.build("llama", rms_norm_eps=0.01)):
+        tiny.save(changed, model)
+        assert "its checksum" in study(model=model)[2][-1]
     assert contents(tmp_path / "run") == before
 
 
@@ -226,6 +227,21 @@ def test_a_study_of_your_own_files(study, tmp_path):
         result.data.sizes["example"] == 3 and list(result.excluded.values()) == ["no cell is unique and non-empty"] * 3
     )
     assert "3 of 6 draws were excluded" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_an_edited_file_or_a_longer_map_outdates_what_was_built_on_it(study, tmp_path):
+    def finished(name):
+        return [name for name, _ in cm.load_run(tmp_path / name).finished()]
+
+    own = Path(shutil.copy(STAFF, tmp_path))
+    study("--from", own, "--only", "binding")
+    own.write_text(own.read_text().replace("Chen", "Chan"))
+    assert study("--from", own, "--only", "accuracy")[0] == 0 and finished("run") == ["accuracy"]
+    options = ["--tables", 12, "--stage-two", "1-1", "--only"]
+    study("--swap-pairs", 5, *options, "steering-vectors", out=tmp_path / "maps")
+    assert "steering-vectors" in finished("maps")
+    study("--swap-pairs", 12, *options, "stages-column-swap", out=tmp_path / "maps")
+    assert finished("maps") == ["accuracy", "stages-column-swap"]
 
 
 def test_table_shows_how_a_file_is_read(command, tmp_path):

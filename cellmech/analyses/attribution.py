@@ -106,7 +106,7 @@ def attribute_heads(
 
     With `steps=0` this is attribution patching, from one backward pass. With more it is integrated gradients
     along the path on which all heads move to the other run together, so `summed_estimate` approaches
-    `total_effect`, the exact effect of patching them all.
+    `total_effect`, the exact effect of patching them all, but for the jumps where a token changes its experts.
     """
     pairs = pair_sweeps.listed(pairs)
     analysis = pair_sweeps.begin(model, "attribution", pairs, direction, min_gap, memory=memory, steps=steps)

@@ -124,7 +124,7 @@ def measure_binding(model: Model, examples: Sequence[Lookup]) -> Result:
     )
 
 
-def rank_alignment_heads(model: Model, examples: Sequence[Lookup], axis: Axis = "row") -> Ranking:
+def rank_alignment_heads(model: Model, examples: Sequence[Lookup], axis: Axis) -> Ranking:
     """Heads that attend from the asked name to its header, ranked by Eq. 6 (`score`).
 
     Eq. 6 sets the target's summed attention against the others' mean per token, which favours long

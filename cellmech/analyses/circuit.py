@@ -30,7 +30,7 @@ def check_keep(keep: float) -> None:
         raise InputError(f"keep is a share, above 0 and at most 1, such as 0.8; got {keep}.")
 
 
-def _halves(pairs: Sequence[Pair], which: str) -> tuple[list[Pair], list[Pair]]:
+def halves(pairs: Sequence[Pair], which: str = "") -> tuple[list[Pair], list[Pair]]:
     tables = sorted({pair.table_id for pair in pairs}, key=lambda table: fraction("split", table))
     if len(tables) < FEWEST_TABLES:
         needed = f"{FEWEST_TABLES} on different tables or texts are needed, and dozens are better"
@@ -103,7 +103,8 @@ def find_circuit(
     Half of the pairs choose the heads, and the other half measure them: all that `measure_faithfulness` gives,
     the `curve` of faithfulness by size, each head's `necessity`, and the exact `opposing_effect` of the heads
     estimated to work most against the answer. `estimate` and `region_estimate` are integrated gradients on the
-    choosing half. The provenance has the `opposing` heads, and for each head the `families` that hold it.
+    choosing half, as are `summed_estimate` and `total_effect`. The provenance has the `opposing` heads, and
+    `head_families`: for each head, the `families` that hold it.
     """
     check_keep(keep)
     path_points(steps)
@@ -113,7 +114,7 @@ def find_circuit(
     with_controls(analysis, [])
     members = {name: take_heads(analysis, heads, None, ()) for name, heads in (families or {}).items()}
     regions = Regions.of(analysis, pairs)
-    _halves(pairs, "")
+    halves(pairs)
     usable = analysis.map(
         pairs,
         lambda pair: regions.encode(analysis, pair),
@@ -122,7 +123,7 @@ def find_circuit(
         name="gaps",
         key=[min_gap, len(regions.names)],
     ).ids
-    choosing, testing = _halves([pair for pair in pairs if pair.id in usable], " with a gap of min_gap or more")
+    choosing, testing = halves([pair for pair in pairs if pair.id in usable], " with a gap of min_gap or more")
     # A gap is judged once: rounding must not take a pair out of only some of the passes.
     analysis.settings["min_gap"] = -np.inf
 
@@ -139,7 +140,7 @@ def find_circuit(
         | verdict
         | _curve(analysis, testing, list(dict.fromkeys(circuit + order)), len(circuit))
         | estimate("opposing_effect", on_head_grid(effect, against, grid), gap)
-        | {name: values for name, values in estimates.items() if "head" in values.dims and "example" not in values.dims}
+        | {name: values for name, values in estimates.items() if "example" not in values.dims}
     )
     analysis.settings["min_gap"] = min_gap
     return analysis.ranking(
@@ -148,7 +149,7 @@ def find_circuit(
         circuit=circuit,
         chosen_on=sorted({pair.table_id for pair in choosing}),
         opposing=[head for head in against if variables["opposing_effect_high"][head] < 0],
-        family_heads=members,
-        families={str(head): [name for name, own in members.items() if head in own] for head in circuit},
+        families=members,
+        head_families={str(head): [name for name, own in members.items() if head in own] for head in circuit},
         head_sets=with_controls(analysis, circuit),
     )

@@ -14,9 +14,9 @@ from cellmech.engine.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import InputError
-from cellmech.results.heads import family_size, on_head_grid
+from cellmech.results.heads import on_head_grid
 from cellmech.results.intervals import estimate
-from cellmech.results.result import Ranking, by_score
+from cellmech.results.result import Ranking, by_score, family_size
 from cellmech.tasks.pairs import Pair
 
 # A head is patched in every region whose estimate is at least this share of its largest.
@@ -46,9 +46,10 @@ def search_heads(
     times `top`, which is 20), and of a random `sample` of the others. Heads not patched are missing.
 
     `focused_effect` patches a shortlisted head only in its `focus`, the regions where attribution put the
-    effect. `correlation` is Spearman's, between estimate and effect on the shortlist. `recall` is the share of
-    the exact top heads, by size and among those patched, that the estimates' own top held. `missed` counts
-    sampled heads that reach the shortlist's top, and `missed_at_most` bounds all such heads, at 95%.
+    effect. `correlation` is Spearman's, between estimate and effect on the shortlist, and `size_correlation`
+    ignores their signs. `recall` is the share of the exact top heads, by size and among those patched, that
+    the estimates' own top held. `missed` counts sampled heads that reach the shortlist's top, and
+    `missed_at_most` bounds all such heads, at 95%.
     """
     pairs = pair_sweeps.listed(pairs)
     analysis = pair_sweeps.begin(model, "head-search", pairs, direction, min_gap, memory=memory, steps=steps, seed=seed)
@@ -61,6 +62,7 @@ def search_heads(
         )
     regions = Regions.of(analysis, pairs)
     estimates = attribute(analysis, pairs, regions, steps)
+    used = [pair for pair in pairs if pair.id not in analysis.excluded]
     order = by_score(abs(estimates["estimate"]))
     listed, outside = order[:shortlist], order[shortlist:]
     sampled = Random(f"outside {seed}").sample(sorted(outside), min(sample, len(outside)))
@@ -74,15 +76,17 @@ def search_heads(
         where = [[at for n in np.flatnonzero(focus[head]) for at in spans[n]] for head in listed]
         return [contrast.everywhere([head]) for head in listed + sampled] + list(map(contrast.at, listed, where))
 
-    effect, gap = pair_sweeps.patched_effects(analysis, pairs, patches, [analysis.settings, focus.to_numpy()])
+    effect, gap = pair_sweeps.patched_effects(analysis, used, patches, [analysis.settings, focus.to_numpy()])
     checked = len(listed + sampled)
     exact = estimate("effect", on_head_grid(effect[:, :checked], listed + sampled, size), gap)
     focused = estimate("focused_effect", on_head_grid(effect[:, checked:], listed, size), gap)
     own = {head: float(exact["effect"][head]) for head in listed + sampled}
     threshold = sorted(abs(own[head]) for head in listed)[-top]
     missed = sum(abs(own[head]) > threshold for head in sampled)
+    both = np.array([[float(estimates["estimate"][head]), own[head]] for head in listed]).T
     numbers = {
-        "correlation": spearmanr([float(estimates["estimate"][h]) for h in listed], [own[h] for h in listed])[0],
+        "correlation": spearmanr(*both)[0],
+        "size_correlation": spearmanr(*np.abs(both))[0],
         "recall": len(set(order[:top]) & set(by_score(abs(exact["effect"]))[:top])) / top,
         "missed": missed,
         "missed_at_most": most_missed(len(outside), len(sampled), missed),

@@ -96,6 +96,7 @@ class Analysis:
         self.kind, self.settings = kind, settings
         self.model = describe(model)
         self.excluded: dict[str, str] = {}
+        self.notes: dict[str, Any] = {}
         self.layers = range(self.adapter.n_layers)
         self.head_axes = {"layer": self.layers, "head": range(self.adapter.n_heads)}
 
@@ -155,7 +156,9 @@ class Analysis:
         is the settings unless given.
         """
         if len({item.id for item in items}) < len(items):
-            raise InputError("Two examples have the same id, so one would be counted twice. Drop the repeat.")
+            raise InputError(
+                "Two examples have the same id, so one would be counted twice. Drop it, or run each kind apart."
+            )
         name, store = name or self.kind, self._store
         depends = self._depends(key)
         keys = {item.id: digest(depends, item, getattr(item, "prompt", None)) for item in items} if store else {}
@@ -223,7 +226,7 @@ class Analysis:
         self.excluded |= json.loads(str(fitted.pop("left_out")))
         return fitted
 
-    def _provenance(self, notes: Mapping[str, Any]) -> dict[str, Any]:
+    def _provenance(self, notes: dict[str, Any]) -> dict[str, Any]:
         provenance = {
             "model": self.model,
             "settings": self.settings,
@@ -232,7 +235,7 @@ class Analysis:
             "engine": "packed" if self.runner.packed else "plain",
             "versions": {package: version(package) for package in _PACKAGES},
             "format_version": format_version(self.kind),
-            **notes,
+            **self.notes | notes,
         }
         # Through JSON, so that a result reads the same before and after it is saved.
         return json.loads(json.dumps(provenance, default=list))

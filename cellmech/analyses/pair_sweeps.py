@@ -21,7 +21,7 @@ MIN_GAP = 0.25
 
 
 def listed(pairs: Pair | Sequence[Pair]) -> Sequence[Pair]:
-    pairs = [pairs] if isinstance(pairs, Pair) else pairs
+    pairs = [pairs] if isinstance(pairs, Pair) else pairs if isinstance(pairs, Sequence) else list(pairs)
     if not all(isinstance(pair, Pair) for pair in pairs):
         raise InputError("Patching needs pairs; make them with cm.counterfactuals or cm.Pair.from_text.")
     return pairs
@@ -33,7 +33,9 @@ def begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_ga
         raise InputError(f"min_gap cannot be negative; got {min_gap}.")
     origins = {(p.origin.change, p.origin.protocol) if p.origin else ("text", "text") for p in pairs}
     change, protocol = origins.pop() if len(origins) == 1 else ("mixed", "mixed")
-    return Analysis(model, kind, direction=direction, min_gap=min_gap, change=change, protocol=protocol, **settings)
+    analysis = Analysis(model, kind, direction=direction, min_gap=min_gap, change=change, protocol=protocol, **settings)
+    analysis.notes["retargeted"] = getattr(pairs, "retargeted", [])
+    return analysis
 
 
 def sweep_pairs(

@@ -116,7 +116,7 @@ def patch_regions(
     end = {f"end_{k}": v for k, v in effects(records, by_part, direction, average).items() if "part" in v.dims}
     analysis.settings["average"] = average
     variables = effects(records, by_region, direction, average) | end
-    return analysis.result(variables, retargeted=getattr(pairs, "retargeted", []))
+    return analysis.result(variables)
 
 
 def _target_attention(contrast: Contrast) -> dict[str, Any]:
@@ -167,4 +167,4 @@ def patch_heads(
         for name in ("attention", "attends"):
             variables |= estimate(name, records.stack(name, **analysis.head_axes).sel(layer=chosen))
     analysis.settings["average"] = average
-    return analysis.ranking(variables, by="effect", retargeted=getattr(pairs, "retargeted", []))
+    return analysis.ranking(variables, by="effect")

@@ -219,9 +219,9 @@ def apply_probes(model: Model, probes: Result | str | Path, table: Table) -> Res
 def rank_index_heads(
     model: Model,
     examples: Sequence[Lookup],
-    axis: Axis = "column",
-    at: Literal["cell", "delimiter"] = "delimiter",
+    axis: Axis,
     *,
+    at: Literal["cell", "delimiter"] = "delimiter",
     penalty: float = 1.0,
     seed: int = 0,
 ) -> Ranking:

@@ -38,8 +38,8 @@ def _copying(tokens: Tokens, trace: Trace) -> dict[str, Any]:
     }
 
 
-def find_retrieval_heads(model: Model, needles: int = 32, *, sentences: int = 40, seed: int = 0) -> Ranking:
-    """Hide a password among `sentences` of prose, and ask for it. A head's `score` is the share of the
+def rank_retrieval_heads(model: Model, n: int = 32, *, sentences: int = 40, seed: int = 0) -> Ranking:
+    """`n` times, hide a password in `sentences` of prose and ask for it. A head's `score` is the share of the
     password's tokens that the model predicts while the head's strongest attention is on that very token in
     the text. `pointing` drops the first condition, and `recall` the second.
     """
@@ -52,7 +52,7 @@ def find_retrieval_heads(model: Model, needles: int = 32, *, sentences: int = 40
         traces = analysis.runner.run([Run(one.ids, keep=CACHE | {"query", "residual"}) for one in batch])
         return [_copying(tokens, trace) for tokens, trace in zip(batch, traces, strict=True)]
 
-    records = analysis.map(hide_needles(needles, sentences, seed), prepare, measure)
+    records = analysis.map(hide_needles(n, sentences, seed), prepare, measure)
     variables = (
         estimate("score", records.stack("score", **analysis.head_axes))
         | estimate("pointing", records.stack("pointing", **analysis.head_axes))
@@ -67,12 +67,12 @@ def _same_layer_chance(first: Ranking, second: Ranking, k: int) -> float:
     return sum(count * other[layer] for layer, count in own.items()) / first.data.sizes["head"] / k
 
 
-def compare_heads(retrieval: Ranking, others: Mapping[str, Ranking], k: int | None = None) -> Result:
-    """The `overlap` of the top `k` retrieval heads with the top `k` of each other ranking: 32 as in CLK, or
+def compare_retrieval_heads(retrieval: Ranking, others: Mapping[str, Ranking], *, top: int | None = None) -> Result:
+    """The `overlap` of the `top` retrieval heads with the `top` of each other ranking: 32 as in CLK, or
     a quarter of a smaller model's heads. Deep heads write larger vectors, so `layer_chance` is the control.
     """
     scores = retrieval.data[retrieval.ranked_by]
-    k = min(TOP_HEADS, max(1, scores.size // 4)) if k is None else k
+    k = min(TOP_HEADS, max(1, scores.size // 4)) if top is None else top
     if not others:
         raise InputError("Give at least one ranking to compare the retrieval heads with.")
     found, maps = {}, {}
@@ -87,9 +87,9 @@ def compare_heads(retrieval: Ranking, others: Mapping[str, Ranking], k: int | No
         measure: side_by_side("ranking", {name: own[measure] for name, own in found.items()})
         for measure in next(iter(found.values()))
     }
-    top = retrieval.top(k)
-    by_needle = retrieval.at(top)[f"{retrieval.ranked_by}_by_example"].mean("rank")
+    best = retrieval.top(k)
+    by_needle = retrieval.at(best)[f"{retrieval.ranked_by}_by_example"].mean("rank")
     variables |= estimate("top_score", by_needle) | {"importance": side_by_side("ranking", maps)}
-    notes = {"settings": retrieval.settings | {"k": k}, "heads": [list(head) for head in top]}
+    notes = {"settings": retrieval.settings | {"top": k}, "heads": [list(head) for head in best]}
     provenance = {key: value for key, value in retrieval.provenance.items() if key != "ranked_by"} | notes
     return Result("retrieval-overlap", xr.Dataset(variables), provenance)

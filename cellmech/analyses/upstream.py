@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cellmech.analyses.mapping import Analysis
 from cellmech.errors import CellmechWarning, InputError
-from cellmech.results.heads import family_size
 from cellmech.results.ranking_files import read_heads
 from cellmech.results.result import Head, Ranking, Result, check_same_model, load_result
 from cellmech.tasks.splits import Item
@@ -29,8 +28,7 @@ def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequenc
     if isinstance(heads, Ranking):
         check_same_model(heads, analysis.model, "This ranking")
         warn_of_reuse(heads, items, "These heads were chosen")
-        usual = family_size(analysis.adapter.n_layers * analysis.adapter.n_heads)
-        return heads.top(usual if top is None and "circuit" not in heads.provenance else top)
+        return heads.top(heads.family_size if top is None else top)
     listed = list(dict.fromkeys(Head(int(layer), int(head)) for layer, head in heads))
     analysis.adapter.check_heads(listed)
     if not listed or not 1 <= (len(listed) if top is None else top) <= len(listed):

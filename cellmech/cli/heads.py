@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from cellmech.cli import options
-from cellmech.errors import NoExamplesError, check_choice
+from cellmech.errors import InputError, NoExamplesError, check_choice
 from cellmech.files import check_writable
 
 if TYPE_CHECKING:
@@ -96,6 +96,7 @@ def circuit(
     change: Annotated[str, Option(help="What the corrupt prompt changes: column, row or both.")] = "column",
     keep: Annotated[float, Option(help="The share of the logit difference that the heads must keep.")] = 0.8,
     protocol: Annotated[str, Option(help="swap, question or question-first.")] = "swap",
+    controls: options.Controls = None,
     model: options.Model = options.DEFAULT_MODEL,
     run: Run = None,
     tables: options.Tables = None,
@@ -121,8 +122,10 @@ def circuit(
     _check_output(format, out)
     if run:
         found = load_run(run).ranking(f"{change}-circuit")
+        if (keep, protocol) != (stored := (found.settings["keep"], found.settings["protocol"])):
+            raise InputError(f"That study's circuit has --keep {stored[0]} --protocol {stored[1]}; leave out --run.")
     else:
-        settings = _settings(rows, columns, tables=tables, seed=seed, format=table_format, chat=chat)
+        settings = _settings(rows, columns, tables=tables, seed=seed, format=table_format, chat=chat, controls=controls)
 
         from cellmech.analyses.circuit import check_keep
         from cellmech.engine.loading import load_model

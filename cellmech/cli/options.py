@@ -17,6 +17,7 @@ Trust = Annotated[bool, Option("--trust-remote-code", help="Let the model run co
 
 Preset = Annotated[str, Option(help="quick: small tables, thinned sweeps. paper: the papers' settings.")]
 Tables = Annotated[int | None, Option(help="How many tables.", min=1)]
+Controls = Annotated[int | None, Option(help="Random head sets beside each chosen one.", min=1)]
 Rows = Annotated[str | None, Option(help="Rows in a table: one number, or a range such as 4-20.")]
 Columns = Annotated[str | None, Option(help="Columns, with the key column: one number, or a range.")]
 Seed = Annotated[int, Option(help="Decides the tables, and every random choice.")]

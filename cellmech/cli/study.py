@@ -67,10 +67,12 @@ def study(
     files: Annotated[list[Path] | None, Option("--from", help="Draw lookups from your own table files.")] = None,
     benchmark: Annotated[list[str] | None, Option(help="NAME=FOLDER of a benchmark; repeatable.")] = None,
     questions: Annotated[int | None, Option(help="How many questions from each benchmark.", min=1)] = None,
-    swap_pairs: Annotated[int | None, Option(help="Tables for the costly sweeps: swap maps, steering.", min=1)] = None,
+    swap_pairs: Annotated[
+        int | None, Option(help="Tables for the costly sweeps: swaps, steering, circuits.", min=1)
+    ] = None,
     stage_two: Annotated[str | None, Option(help="Stage II's layers, such as 16-22, in place of the rule's.")] = None,
     top: Annotated[int | None, Option(help="How many heads make a family. By default 20.", min=1)] = None,
-    controls: Annotated[int | None, Option(help="Random head sets beside each chosen one.", min=1)] = None,
+    controls: options.Controls = None,
     heads: Annotated[Path | None, Option(help="A saved ranking, whose heads are ablated too.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the work, with an estimate of time and memory.")] = False,
     shard: Annotated[str | None, Option(help="I/N: make one share of the records. Without it, merge them.")] = None,

@@ -66,10 +66,10 @@ class Adapter(ABC):
         weight, bias, divisor = self.unembedding()
         normed = self.model.ln_final(residual[None].to(weight.device))[0]
         if tokens is None:
-            return nn.functional.linear(normed.to(weight.dtype), weight, bias).float() / divisor
+            return nn.functional.linear(normed.to(weight.dtype), weight, bias).float().to(self.device) / divisor
         tokens = tokens.to(weight.device)
         chosen = (weight[tokens].float() @ normed.float()[:, :, None])[..., 0]
-        return (chosen if bias is None else chosen + bias[tokens]) / divisor
+        return (chosen if bias is None else chosen + bias[tokens]).to(self.device) / divisor
 
     @abstractmethod
     def embedding(self) -> Float[Tensor, "vocab d_model"]: ...

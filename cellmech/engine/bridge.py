@@ -82,7 +82,7 @@ class BridgeAdapter(Adapter):
         projection = self.model.blocks[layer].attn.o.original_component
         weight = projection.weight.T if isinstance(projection, nn.Linear) else projection.weight
         multiplier = getattr(self.config, "residual_multiplier", 1.0)
-        return weight.float().unflatten(0, (self.n_heads, -1)) * multiplier
+        return weight.to(self.device).float().unflatten(0, (self.n_heads, -1)) * multiplier
 
     def _attention(self, layer: int) -> Any:
         return self.model.blocks[layer].attn.original_component

@@ -31,7 +31,7 @@ def _frozen(model: Model) -> Iterator[None]:
 def _blend(layer: int, donor: Tensor, share: Float[Tensor, "position head"], first: int) -> Edit:
     def apply(z: Tensor, start: int) -> Tensor:
         own = z.float()
-        return (own + share[start:, :, None] * (donor[start:].float() - own)).to(z.dtype)
+        return (own + share[start:, :, None].to(own) * (donor[start:].to(own) - own)).to(z.dtype)
 
     return Edit("z", layer, apply, first)
 

@@ -35,7 +35,7 @@ class HookedAdapter(Adapter):
         return self.model.W_U.T, self.model.b_U, 1.0
 
     def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
-        return self.model.blocks[layer].attn.W_O.float()
+        return self.model.blocks[layer].attn.W_O.to(self.device).float()
 
     def score_scale(self, layer: int) -> float:
         return 1 / float(self.model.blocks[layer].attn.attn_scale)

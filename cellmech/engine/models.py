@@ -54,11 +54,17 @@ def encoder_for(model: Model) -> Encoder:
     return Encoder(model.tokenizer, _adds_bos(model), model.cfg.n_ctx)
 
 
-def _revision(name: str) -> str:
+def _saved_file(name: str, file: str) -> Path | None:
+    """One of a model's files, from its folder or from the hub's cache."""
     if Path(name).exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        return ""
-    config = try_to_load_from_cache(name, "config.json")
-    return Path(config).parent.name if isinstance(config, str) else ""
+        return Path(name, file) if Path(name, file).is_file() else None
+    cached = try_to_load_from_cache(name, file)
+    return Path(cached) if isinstance(cached, str) else None
+
+
+def _revision(name: str) -> str:
+    config = _saved_file(name, "config.json")
+    return config.parent.name if config and not Path(name).exists() else ""
 
 
 def _fingerprint(adapter: Adapter) -> str:
@@ -87,6 +93,11 @@ def describe(model: Model) -> dict[str, str | int]:
 
 @torch.no_grad()
 def checksum(model: Model) -> str:
-    """Of a sample from every parameter, so that records of a model edited or retrained are not reused."""
+    """Of a sample from every parameter, the configuration and the tokenizer, so that the records of a model that
+    was edited or retrained are not reused.
+    """
     samples = [weight.flatten()[:: weight.numel() // 4096 + 1] for weight in model.parameters()]
-    return digest([sample.float().cpu().numpy() for sample in samples])
+    files = [_saved_file(model.cfg.model_name, file) for file in ("config.json", "generation_config.json")]
+    configuration = [file.read_text(encoding="utf-8") for file in files if file]
+    tokenizer = model.tokenizer.get_vocab(), model.tokenizer.chat_template
+    return digest([sample.float().cpu().numpy() for sample in samples], configuration, tokenizer)

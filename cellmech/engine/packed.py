@@ -111,8 +111,8 @@ class _Pack:
         joined = sum(len(branch) for branch in self.branches if branch.layer <= layer)
         if joined and self.base is not None:
             rows = self.rows[:joined].to(query.device)
-            key = torch.cat([self.base["key", layer][: self.past], key[rows]])
-            value = torch.cat([self.base["value", layer][: self.past], value[rows]])
+            key = torch.cat([self.base.held("key", layer)[: self.past], key[rows]])
+            value = torch.cat([self.base.held("value", layer)[: self.past], value[rows]])
             z[rows] = _attend(query[rows], key, value, self.visible[:joined, : len(key)].to(z.device), scale)
 
 
@@ -218,7 +218,7 @@ class PackedPass:
     def _seen(branch: Branch, site: str, layer: int, row: Tensor) -> Tensor:
         """A branch's keys or values from position 0."""
         if site in branch.trace.keep:
-            return branch.trace[site, layer]
+            return branch.trace.held(site, layer)
         if branch.base is None:
             return row[branch.row]
-        return torch.cat([branch.base[site, layer][: branch.start], row[branch.row]])
+        return torch.cat([branch.base.held(site, layer)[: branch.start], row[branch.row]])

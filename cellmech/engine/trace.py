@@ -52,7 +52,11 @@ class Trace:
         return len(self.tokens)
 
     def __getitem__(self, place: tuple[str, int]) -> Tensor:
-        return self.buffers[place][: len(self)]
+        return self.held(*place).to(self.adapter.device)
+
+    def held(self, site: str, layer: int) -> Tensor:
+        """Without moving it from its layer's device to the model's first."""
+        return self.buffers[site, layer][: len(self)]
 
     @property
     def nbytes(self) -> int:

@@ -44,8 +44,9 @@ def _search_finding(result: Result) -> str:
     data, settings = result.data, result.settings
     return (
         f"{best_heads(result, 'exact effect')} On the shortlist, the estimates' rank correlation with the exact "
-        f"effects is {float(data['correlation']):.2f}, and they recall {float(data['recall']):.0%} of the top "
-        f"{settings['top']}. Of {len(settings['sample'])} other heads, {int(data['missed'])} reach that top, so at "
+        f"effects is {float(data['correlation']):.2f} ({float(data['size_correlation']):.2f} without signs), and "
+        f"they recall {float(data['recall']):.0%} of the top {settings['top']} by size. "
+        f"Of {len(settings['sample'])} other heads, {int(data['missed'])} reach that top, so at "
         f"most {int(data['missed_at_most'])} were missed, at 95%."
     )
 
@@ -100,7 +101,7 @@ def _places(result: Result, heads: list[Head]) -> go.Figure:
 
 def _necessities(result: Result, heads: list[Head]) -> go.Figure:
     """One colour for each combination of families would be too many, so they are in the labels."""
-    families = result.provenance["families"]
+    families = result.provenance["head_families"]
     labels = [f"{head} {', '.join(families[str(head)])}".strip() for head in heads]
     value, low, high = (np.array([float(result.data["necessity" + end][head]) for head in heads]) for end in _ENDS)
     figure = canvas(
@@ -133,11 +134,11 @@ def _circuit_finding(result: Result) -> str:
         sentences.append(f"On these held-out pairs that falls short of the {result.settings['keep']:g} asked for.")
     if not heads:
         sentences.append("No head is needed: the embeddings and MLPs carry the difference.")
-    if heads and notes["family_heads"]:
-        known = {tuple(head) for own in notes["family_heads"].values() for head in own}
+    if heads and notes["families"]:
+        known = {tuple(head) for own in notes["families"].values() for head in own}
         unexplained = [head for head in heads if head not in known]
         sentences.append(
-            f"{1 - len(unexplained) / len(heads):.0%} of them are in a family, as are "
+            f"{1 - len(unexplained) / len(heads):.0%} of them are among a family's best-scoring heads, as are "
             f"{len(known) / result.data['necessity'].size:.0%} of all heads."
             + f" No family explains {_some(unexplained)}."
             * bool(unexplained)
@@ -146,7 +147,11 @@ def _circuit_finding(result: Result) -> str:
     against = (
         f"Working against the answer: {_some(opposing)}." if opposing else "No head is shown to oppose the answer."
     )
-    return " ".join([*sentences, against, result.settings["unablated"]])
+    sums = (
+        f"The estimates sum to {float(result.data['summed_estimate']):.2f}, where patching every head gives "
+        f"{float(result.data['total_effect']):.2f}."
+    )
+    return " ".join([*sentences, against, sums, result.settings["unablated"]])
 
 
 VIEWS = {

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 import plotly.graph_objects as go
 
 from cellmech.figures.charts import COLOURS, View, box_heads, canvas, heatmap, in_words
-from cellmech.results.heads import family_size
 from cellmech.results.result import Head, Ranking, Result
 
 
 def family(result: Result) -> list[Head]:
     assert isinstance(result, Ranking)
-    return result.top(family_size(result.data[result.ranked_by].size))
+    return result.top(result.family_size)
 
 
 def head_map(result: Result, title: str, centred: bool = True, limit: float | None = None) -> go.Figure:
@@ -33,7 +32,7 @@ def best_heads(result: Result, what: str, count: int = 3) -> str:
     assert isinstance(result, Ranking)
     best = [
         f"{head} at {in_words(result.data.sel(layer=head.layer, head=head.head), result.ranked_by)}"
-        for head in result.top(min(count, result.data[result.ranked_by].size))
+        for head in result.top()[:count]
     ]
     return f"The heads with the largest {what} are {', '.join(best)}."
 

@@ -7,6 +7,7 @@ from random import Random
 import numpy as np
 import xarray as xr
 
+from cellmech.errors import InputError
 from cellmech.results.intervals import Interval, resamples, weighted_means
 from cellmech.results.result import Head, Ranking, Result, check_same_model
 
@@ -15,11 +16,6 @@ FAMILIES = ("row-alignment", "column-alignment", "coordinate", "row-index", "col
 # CL's rule for how often a mover attends to the target, and the least effect that counts as moving.
 MOVER_ATTENDS = 0.7
 MOVER_EFFECT = 0.01
-
-
-def family_size(n_heads: int) -> int:
-    """CL's 20, or a quarter of a very small model's heads."""
-    return max(1, min(20, n_heads // 4))
 
 
 def movers(result: Result) -> list[Head]:
@@ -63,9 +59,10 @@ def share_in_layers(ranking: Ranking, k: int, layers: range) -> Interval:
     return Interval(value, min(low, value), max(high, value))
 
 
-def compare_rankings(first: Ranking, second: Ranking, top: int = 20) -> Result:
+def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None) -> Result:
     """The `overlap` of two rankings' best heads, with the heads themselves in the provenance."""
     check_same_model(first, second.provenance["model"], "The first ranking")
+    top = min(first.family_size, second.family_size) if top is None else top
     provenance = {key: second.provenance[key] for key in ("model", "seed", "excluded", "versions", "engine")}
     heads = {"first": [*map(list, first.top(top))], "second": [*map(list, second.top(top))]}
     data = xr.Dataset(overlap(first, second, top), second.data["example"].coords)
@@ -78,6 +75,8 @@ def overlap(first: Ranking, second: Ranking, k: int) -> dict[str, xr.DataArray]:
     Resampling adds noise to both rankings, which lowers their agreement, so the interval is widened where
     needed to include the measured value.
     """
+    if k > (fewest := min(int(one.data[one.ranked_by].count()) for one in (first, second))):
+        raise InputError(f"Cannot compare the top {k}, since one ranking has only {fewest} heads; ask for fewer.")
     value = len(set(first.top(k)) & set(second.top(k))) / k
     low, high = np.quantile((_top_in_draws(first, k) & _top_in_draws(second, k)).sum(1) / k, [0.025, 0.975])
     chance = k / first.data[first.ranked_by].size

@@ -29,6 +29,11 @@ class Head(NamedTuple):
         return f"L{self.layer}H{self.head}"
 
 
+def family_size(n_heads: int) -> int:
+    """CL's 20, or a quarter of a very small model's heads."""
+    return max(1, min(20, n_heads // 4))
+
+
 def by_score(scores: xr.DataArray) -> list[Head]:
     """The heads that have a score, best first. Ties go to the earlier head."""
     scores = scores.transpose("layer", "head")
@@ -87,9 +92,9 @@ class Result:
     def counts(self) -> str:
         reasons = "; ".join(f"{n}: {reason}" for reason, n in Counter(self.excluded.values()).most_common())
         used = self.data.sizes.get("example", 0)
-        return f"{used} example{'s' * (used != 1)} used, {len(self.excluded)} excluded" + f" ({reasons})" * bool(
-            reasons
-        )
+        others = len(self.provenance.get("chosen_on", ()))
+        counted = f"{used} example{'s' * (used != 1)} used" + f" to test and {others} to choose" * bool(others)
+        return f"{counted}, {len(self.excluded)} excluded" + f" ({reasons})" * bool(reasons)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.kind!r} of {self.provenance['model']['name']}: {self.counts()}>"
@@ -111,6 +116,14 @@ class Ranking(Result):
     def tables(self) -> set[str]:
         """The ids of the tables on which the heads were scored."""
         return set(self.data["table"].to_numpy().tolist())
+
+    @property
+    def family_size(self) -> int:
+        """How many heads other analyses take from it, unless told: all of a circuit, or else the usual number."""
+        scores = self.data[self.ranked_by]
+        return (
+            int(scores.count()) if "circuit" in self.provenance else min(int(scores.count()), family_size(scores.size))
+        )
 
     def top(self, k: int | None = None) -> list[Head]:
         """The `k` best heads, best first: by default 20, or all of a circuit, which never gives more than it has."""

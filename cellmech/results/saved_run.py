@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError
-from cellmech.results.heads import family_size
-from cellmech.results.result import Ranking, Result, load_result
+from cellmech.results.result import Ranking, Result, family_size, load_result
 from cellmech.results.stages import Stages, find_stages
 from cellmech.tasks.splits import CHOOSING, in_first_part
 

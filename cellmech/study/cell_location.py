@@ -126,7 +126,7 @@ def _index_steps(axis: Axis) -> list[Step]:
         Step(
             cell,
             f"Heads that hold the {axis} index at cells",
-            lambda c: rank_index_heads(c.model, c.examples, axis, "cell"),
+            lambda c: rank_index_heads(c.model, c.examples, axis, at="cell"),
         ),
         Step(
             f"{axis}-index-patching",
@@ -189,7 +189,7 @@ def _multi_row_ablation(context: Context) -> Result:
 
 def _multi_row_overlap(context: Context) -> Result:
     afresh = rank_alignment_heads(context.model, _multi(context.testing, "multi-row"), "row")
-    return compare_rankings(context.chosen("row-alignment-heads"), afresh, context.settings.top)
+    return compare_rankings(context.chosen("row-alignment-heads"), afresh, top=context.settings.top)
 
 
 def _multi_column(context: Context) -> Result:
@@ -200,7 +200,7 @@ def _multi_column(context: Context) -> Result:
 def _multi_column_overlap(context: Context) -> Result:
     testing = [example.table_id for example in split(context.examples, CHOOSING)[1]]
     afresh = context.results.ranking("multi-column-interaction").among(testing)
-    return compare_rankings(context.chosen("coordinate-heads"), afresh, context.settings.top)
+    return compare_rankings(context.chosen("coordinate-heads"), afresh, top=context.settings.top)
 
 
 STEPS = [

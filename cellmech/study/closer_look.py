@@ -11,7 +11,7 @@ from cellmech.analyses.attention_answers import match_attention
 from cellmech.analyses.attention_dynamics import follow_attention, measure_attention, rank_table_heads
 from cellmech.analyses.effective_depth import measure_depth
 from cellmech.analyses.input_design import compare_formats, compare_reasoning
-from cellmech.analyses.retrieval_heads import compare_heads, find_retrieval_heads
+from cellmech.analyses.retrieval_heads import compare_retrieval_heads, rank_retrieval_heads
 from cellmech.analyses.table_experts import find_experts, reroute_experts
 from cellmech.analyses.table_masking import mask_table
 from cellmech.hashing import fraction
@@ -84,7 +84,7 @@ def needle_sizes(settings: Settings) -> tuple[int, int]:
 
 def _retrieval(context: Context) -> Result:
     needles, sentences = needle_sizes(context.settings)
-    return find_retrieval_heads(context.model, needles, sentences=sentences, seed=context.settings.seed)
+    return rank_retrieval_heads(context.model, needles, sentences=sentences, seed=context.settings.seed)
 
 
 def _retrieval_overlap(context: Context) -> Result:
@@ -92,7 +92,7 @@ def _retrieval_overlap(context: Context) -> Result:
     found = {label: context.results[name] for label, name in names.items()}
     results = found | {"mover heads": context.results.get("mover-heads")}
     rankings = {label: result for label, result in results.items() if isinstance(result, Ranking)}
-    return compare_heads(rankings.pop("retrieval"), rankings)
+    return compare_retrieval_heads(rankings.pop("retrieval"), rankings)
 
 
 def _case(context: Context) -> Result:
@@ -144,10 +144,11 @@ def _rerouting(context: Context) -> Result:
 def _note(settings: Settings) -> str:
     names = [name for name, _ in settings.benchmarks if name != "gsm8k"]
     tables = "excerpts of your tables" if settings.files else "generated tables"
+    count = min(settings.questions, settings.tables) if settings.files else settings.questions
     source = (
         f"On up to {settings.questions} questions from each of {', '.join(names)}."
         if names
-        else f"No table benchmark was given, so this ran on {settings.questions} {tables}."
+        else f"No table benchmark was given, so this ran on {count} {tables}."
     )
     answer, reasoning = limits(settings)
     return f"{source} Answers may take {answer} tokens, or {reasoning} with reasoning."

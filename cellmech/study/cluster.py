@@ -1,5 +1,6 @@
 """A study spread over Ray. Each actor holds one copy of the model, and all write to the study's folder."""
 
+import logging
 import math
 import os
 import sys
@@ -18,12 +19,17 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from cellmech.analyses.mapping import Shard
 from cellmech.engine.adapter import Model
 from cellmech.errors import CellmechError, InputError, ModelError
+from cellmech.study.folder import Briefing
+from cellmech.study.plan import takes_turn_after
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Step
-from cellmech.study.worker import Briefing, Outcome, Worker
+from cellmech.study.worker import Outcome, Worker
 
 # Past this many, it is the work that kills the workers, as by running out of memory.
 MOST_DEATHS = 3
+# No analysis has this many passes, so its workers cannot be seeing each other's records.
+MOST_ROUNDS = 50
+PATIENCE = 300
 
 Job = tuple[Step, Shard]
 
@@ -81,18 +87,21 @@ class RayExecutor:
         self.briefing = self._briefings[0]
 
     def _hire(self) -> None:
-        actor = self._create()
+        actor: Any = self._create()
         self._busy[actor.start.remote(*self._starting)] = actor, None
 
     def _wait(self) -> tuple[Job | None, Outcome | None]:
         """The next job to end, with no outcome if its worker died. A worker that has loaded had no job."""
-        (call,), _ = ray.wait(list(self._busy))
-        actor, job = self._busy.pop(call)
+        while not (ended := ray.wait(list(self._busy), timeout=PATIENCE)[0]):
+            if not self._idle and not any(job for _, job in self._busy.values()):
+                print("warning: No worker is ready: they are loading, or Ray has no room for them.", file=sys.stderr)
+        actor, job = self._busy.pop(ended[0])
         try:
-            answer = ray.get(call)
-        except RayTaskError as error:
-            raise (error.cause if isinstance(error.cause, CellmechError) else error) from None
-        except (RayActorError, OutOfMemoryError):
+            answer = ray.get(ended[0])
+        except (RayTaskError, RayActorError, OutOfMemoryError) as error:
+            # Once some worker has loaded, another's failure to is its node's fault rather than the user's.
+            if isinstance(error, RayTaskError) and (job or not self._briefings):
+                raise (error.cause if isinstance(error.cause, CellmechError) else error) from None
             self._deaths[job[0].name if job else "loading"] += 1
             if self._deaths["loading"] > MOST_DEATHS * len(self._shards):
                 raise ModelError("Workers keep dying as they load the model; ask for fewer --workers.") from None
@@ -104,18 +113,20 @@ class RayExecutor:
         if job:
             return job, answer
         self._briefings.append(answer)
-        if answer.model != self._briefings[0].model:
-            raise ModelError("The workers loaded different weights or precisions; set --dtype and --device.")
+        if answer != self._briefings[0]:
+            raise ModelError("The workers loaded different models, precisions or files; set --dtype and --device.")
         return None, None
 
     def perform_all(self, steps: Sequence[Step]) -> Iterator[tuple[Step, Outcome]]:
         """A step is dealt once all that it needs has ended, and again while its shards wait for each other."""
         left = {step.name: step for step in steps}
         queue: list[Job] = []
+        rounds: Counter[str] = Counter()
         seconds: dict[str, float] = dict.fromkeys(left, 0.0)
         while left:
             dealt = {job[0].name for job in [*queue, *(job for _, job in self._busy.values())] if job}
-            ready = [s for s in left.values() if s.name not in dealt and not left.keys() & set(s.needs)]
+            ready = [s for s in left.values() if s.name not in dealt and not left.keys() & takes_turn_after(s)]
+            rounds.update(step.name for step in ready)
             queue += [(step, shard) for step in ready for shard in self._shards]
             queue.sort(key=lambda job: steps.index(job[0]))
             while queue and self._idle:
@@ -128,6 +139,8 @@ class RayExecutor:
                 queue.append(job)
                 continue
             outcome = outcome or Outcome("failed", "its workers keep dying, perhaps for lack of memory")
+            if outcome.status == "waiting" and rounds[name] > MOST_ROUNDS:
+                outcome = Outcome("failed", "the workers do not see each other's records; check the shared disk")
             seconds[name] += outcome.seconds
             if outcome.status != "waiting":
                 queue = [job for job in queue if job[0].name != name]
@@ -143,7 +156,7 @@ def start_local() -> None:
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         patch("ray._private.node.Node.start_api_server"),
     ):
-        ray.init("local", include_dashboard=False, logging_level="error")
+        ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
 
 
 @contextmanager
@@ -157,7 +170,7 @@ def on_ray(
 ) -> Iterator[RayExecutor]:
     """Joins the cluster at `address`, or starts one on this machine for the length of the block."""
     try:
-        ray.init(address, logging_level="error") if address else start_local()
+        ray.init(address, logging_level=logging.ERROR) if address else start_local()
     except (ConnectionError, ValueError, TimeoutError) as error:
         raise InputError(f"Cannot join Ray at {address}; check the address, and that the cluster is up.") from error
     try:

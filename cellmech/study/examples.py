@@ -1,7 +1,9 @@
 """The lookups that a study is about: generated, or drawn from the user's files."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
+from cellmech.hashing import digest
 from cellmech.study.settings import Settings
 from cellmech.tables.readers import read_table
 from cellmech.tasks.benchmarks import read_benchmark
@@ -26,6 +28,16 @@ def study_examples(settings: Settings) -> tuple[Sequence[Lookup], list[str]]:
         f"{len(lookups.excluded)} of {settings.tables} draws were excluded."
     )
     return lookups, [notice]
+
+
+def input_digests(settings: Settings) -> dict[str, str]:
+    """So that a file edited in place outdates the results that were read from it."""
+    contents = {
+        "files": [read_table(path, **dict(settings.reading)) for path in settings.files],
+        "benchmarks": [read_benchmark(*source, settings.questions, settings.seed) for source in settings.benchmarks],
+        "heads": settings.heads and Path(settings.heads).is_file() and Path(settings.heads).read_bytes().hex(),
+    }
+    return {name: digest(content) for name, content in contents.items() if content}
 
 
 def check_inputs(settings: Settings) -> None:

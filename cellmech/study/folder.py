@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cellmech.errors import InputError
 from cellmech.files import check_writable, write_text
@@ -51,14 +51,27 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def open_manifest(folder: Path, settings: Settings, model: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+class Briefing(NamedTuple):
+    """What a worker has loaded and read. `inputs` has a digest for each setting that names files."""
+
+    settings: Settings
+    model: dict[str, Any]
+    inputs: dict[str, str]
+    notices: list[str]
+
+
+def open_manifest(folder: Path, briefing: Briefing) -> tuple[dict[str, Any], list[str]]:
     """The manifest to go on with, and the settings that differ from those of the analyses already in it."""
+    settings, model, inputs, _ = briefing
     earlier = check_folder(folder, settings, model["name"])
-    manifest = {"format_version": FORMAT_VERSION, "model": model, "settings": asdict(settings), "analyses": {}}
+    manifest = {"format_version": FORMAT_VERSION, **briefing._asdict(), "settings": asdict(settings), "analyses": {}}
     if not earlier:
         return manifest, []
     _refuse_differences(folder, earlier["model"], {key: model[key] for key in SAME_MODEL})
     changed = [name for name in EXTENT if _frozen(earlier["settings"][name]) != getattr(settings, name)]
+    changed += [name for name in inputs if earlier.get("inputs", {}).get(name) != inputs[name]]
+    # Questions about the user's files are the first of the lookups.
+    changed += ["questions"] * (bool(settings.files) and "tables" in changed)
     return manifest | {"analyses": earlier["analyses"]}, changed
 
 

@@ -7,7 +7,7 @@ from statistics import mean
 
 import psutil
 
-from cellmech.engine.trace import CACHE, Run
+from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.study import cell_location, closer_look
 from cellmech.study.folder import open_manifest
 from cellmech.study.plan import outdated_by
@@ -140,7 +140,7 @@ def _measure(worker: Worker) -> tuple[Load, int]:
     typical = min(runner.adapter.model.cfg.n_ctx - 3, round(sum(n * n for n in lengths) / sum(lengths)))
     ids = (tokenizer(" ".join(example.prompt for example in sample[:8]))["input_ids"] * 8)[:typical]
     runs = [Run(ids, keep=CACHE)] * max(1, min(runner.row_tokens // typical, 32))
-    traces = []
+    traces: list[Trace] = []
 
     def read() -> None:
         traces[:] = runner.run(runs, room=2)
@@ -188,7 +188,7 @@ def _duration(seconds: float) -> str:
 
 def forecast(worker: Worker, steps: Sequence[Step]) -> str:
     """A line for each step, and the totals. A step with no formula here counts as one pass over each table."""
-    manifest, changed = open_manifest(worker.folder, worker.briefing.settings, worker.briefing.model)
+    manifest, changed = open_manifest(worker.folder, worker.briefing)
     done = {name for name, entry in manifest["analyses"].items() if entry["status"] == "done"} - outdated_by(changed)
     if "swap_pairs" in changed:
         done -= {step.name for step in steps if step.name.startswith(("stages", "steering")) or "circuit" in step.name}

@@ -17,23 +17,40 @@ PAPERS = {
 def outdated_by(changed: Collection[str]) -> set[str]:
     """The analyses whose saved results no longer answer the study, once these settings have changed.
 
-    The number of swap pairs outdates nothing: each map states its own.
+    The number of swap pairs outdates nothing here: each map states its own.
     """
     lookups, questions = map(set, PAPERS.values())
     searches = {step.name for step in circuits.STEPS}
     readers = {
         "tables": lookups | searches,
         "top": set(STEPS),
+        "files": set(STEPS),
         "controls": {name for name in lookups if name.endswith(("ablation", "patching"))} | searches,
         "stage_two": {"steering-vectors", "steering"},
         "heads": {"given-ablation"},
         "questions": questions,
         "benchmarks": questions,
     }
-    names = {name for setting in changed for name in readers.get(setting, ())}
+    return built_on({name for setting in changed for name in readers.get(setting, ())})
+
+
+def built_on(names: Collection[str]) -> set[str]:
+    """These analyses, and all that need them."""
+    found = set(names)
     for step in STEPS.values():
-        names |= {step.name} if names & set(step.needs) else set()
-    return names
+        found |= {step.name} if found & set(step.needs) else set()
+    return found
+
+
+def takes_turn_after(step: Step) -> set[str]:
+    """What it needs, and earlier steps that read the same records, which would otherwise be made twice at once."""
+    sharing = (
+        matching(["binding", "alignment"]),
+        [name for name in matching(["index"]) if name.endswith("heads")],
+        ["column-ablation", "row-ablation"],
+        [name for name in PAPERS["closer-look"] if name not in ("retrieval-heads", "table-masking")],
+    )
+    return {*step.needs, *(name for own in sharing if step.name in own for name in own[: own.index(step.name)])}
 
 
 def matching(words: Sequence[str]) -> list[str]:

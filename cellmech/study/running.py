@@ -12,10 +12,10 @@ from cellmech.figures.report import Section, result_section, study_report
 from cellmech.files import check_writable, remove_leftovers, write_text
 from cellmech.results.result import Result, load_result
 from cellmech.results.saved_run import MANIFEST, SavedRun
-from cellmech.study.folder import REPORT, open_manifest, write_manifest
-from cellmech.study.plan import STEPS, outdated_by, with_needs
+from cellmech.study.folder import REPORT, Briefing, open_manifest, write_manifest
+from cellmech.study.plan import STEPS, built_on, outdated_by, with_needs
 from cellmech.study.steps import Step
-from cellmech.study.worker import Briefing, Outcome
+from cellmech.study.worker import Outcome
 
 
 class Executor(Protocol):
@@ -31,8 +31,8 @@ class Study(SavedRun):
     def __init__(self, executor: Executor, folder: Path) -> None:
         self._executor, self._settings = executor, executor.briefing.settings
         check_writable(folder / MANIFEST)
-        manifest, changed = open_manifest(folder, self._settings, executor.briefing.model)
-        super().__init__(folder, manifest | {"notices": executor.briefing.notices})
+        manifest, changed = open_manifest(folder, executor.briefing)
+        super().__init__(folder, manifest)
         self._attempted: set[str] = set()
         self._drawn: dict[str, Section] = {}
         self._set_aside(outdated_by(changed))
@@ -54,7 +54,7 @@ class Study(SavedRun):
             raise InputError(f"Another study is running in {self.folder}; wait, or choose another --out.") from None
         with lock:
             # Another study may have come and gone since this one looked.
-            open_manifest(self.folder, self._settings, self.model)
+            open_manifest(self.folder, self._executor.briefing)
             yield
 
     def _record(self, step: Step, outcome: Outcome) -> None:
@@ -65,7 +65,7 @@ class Study(SavedRun):
 
     def _take_in(self, step: Step, outcome: Outcome) -> None:
         self._attempted.add(step.name)
-        self.results.pop(step.name, None)
+        before = self.results.pop(step.name, None)
         self._drawn.pop(step.name, None)
         self._record(step, outcome)
         if outcome.status == "done":
@@ -73,6 +73,10 @@ class Study(SavedRun):
                 result = load_result(self.path(step.name))
                 self._drawn[step.name] = result_section(step.name, self.manifest["analyses"][step.name], result)
                 self.results[step.name] = result
+                if before and before.data.sizes.get("example") != result.data.sizes.get("example"):
+                    for name in built_on({step.name}) & self.results.keys() - self._attempted:
+                        del self.results[name]
+                        self.manifest["analyses"][name]["status"] = "waiting"
             except Exception as error:
                 self._record(step, outcome := Outcome.of(error))
         outcome.tell(step.name)

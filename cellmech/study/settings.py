@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cellmech.errors import InputError, check_choice
-from cellmech.results.heads import family_size
+from cellmech.results.result import family_size
 from cellmech.tables.formats import FORMATS
 from cellmech.tables.generator import size_range
 

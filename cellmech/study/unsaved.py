@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from cellmech.analyses.circuit import find_circuit
+from cellmech.analyses.circuit import find_circuit, halves
 from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.patching import counterfactuals
 from cellmech.engine.adapter import Model
@@ -33,6 +33,7 @@ class UnsavedStudy(Evidence):
     def circuit(self, change: Any, protocol: Any, keep: float) -> Ranking:
         model, settings = self._context.model, self._context.settings
         pairs = counterfactuals(model, self._context.examples, change, protocol, settings.seed)
+        halves(pairs)  # Too few pairs are refused before the families are ranked.
         try:
             known = families(self._context)
         except NoExamplesError as reason:

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cellmech.analyses.mapping import Analysis, Pending, Shard, Workspace, working_in
 from cellmech.analyses.upstream import take_heads
@@ -18,8 +18,8 @@ from cellmech.hashing import digest
 from cellmech.results.records import RecordStore
 from cellmech.results.result import Result
 from cellmech.results.saved_run import MANIFEST, SavedRun
-from cellmech.study.examples import study_examples
-from cellmech.study.folder import SAME_MODEL, open_manifest, write_manifest
+from cellmech.study.examples import input_digests, study_examples
+from cellmech.study.folder import SAME_MODEL, Briefing, open_manifest, write_manifest
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Context, Step
@@ -28,14 +28,6 @@ from cellmech.tasks.counterfactuals import nothing_left
 # Bytes of clean runs kept for later analyses to share.
 RETAINED = 5 << 28
 EVERYTHING = Shard()
-
-
-class Briefing(NamedTuple):
-    """What a study's manifest needs that only a loaded model can tell."""
-
-    settings: Settings
-    model: dict[str, Any]
-    notices: list[str]
 
 
 class Outcome(NamedTuple):
@@ -69,7 +61,8 @@ class Worker(SavedRun):
         examples, notices = study_examples(settings)
         identity = describe(model) | {"checksum": checksum(model)}
         super().__init__(folder, {"model": identity, "settings": asdict(settings), "analyses": {}})
-        self.briefing, self.context = Briefing(settings, identity, notices), Context(model, settings, examples, self)
+        self.briefing = Briefing(settings, identity, input_digests(settings), notices)
+        self.context = Context(model, settings, examples, self)
         self._store = RecordStore(folder / "records", digest([identity[name] for name in SAME_MODEL]))
         self._workspace = Workspace(self.runner, self._store)
         self._check_model()
@@ -129,7 +122,7 @@ class Worker(SavedRun):
         """Write every record that is this shard's and can be made yet. It never waits for the others, which a
         scheduler may not have started, and it leaves results and the report to the merge.
         """
-        manifest, _ = open_manifest(self.folder, self.briefing.settings, self.briefing.model)
+        manifest, _ = open_manifest(self.folder, self.briefing)
         if not (self.folder / MANIFEST).exists():
             write_manifest(self.folder, manifest)
         outcomes, written = {step.name: Outcome("waiting") for step in steps}, -1

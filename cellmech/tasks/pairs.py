@@ -47,8 +47,8 @@ class Pair:
 
     @property
     def table_id(self) -> str:
-        """The unit of statistics. A pair of plain texts is a unit of its own."""
-        return self.origin.clean.table_id if self.origin else self.id
+        """The unit of statistics. Pairs of the same two texts, in either order, are one unit."""
+        return self.origin.clean.table_id if self.origin else digest(sorted((self.clean, self.corrupt)))
 
     def encode(self, encoder: Encoder) -> "EncodedPair":
         """Tokenise each prompt with both continuations, and stop at the first token where those differ."""
