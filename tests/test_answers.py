@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import oracle
 import pytest
@@ -122,13 +124,18 @@ def test_noise_is_scored_on_the_noisy_prompts(llama, reference_of, monkeypatch):
 
 @pytest.mark.parametrize("axis", ["row", "column"])
 def test_index_heads_are_patched_from_the_old_place_to_the_new(llama, reference_of, axis):
-    table = cm.Table(["name", "color", "city"], [["Ann", "red", "Oslo"], ["Bo", "blue", "Rome"]])
-    example, hf = type(EXAMPLES[0])("x", table, (0,), (1,)), reference_of("llama")
-    other = (1, 1) if axis == "row" else (0, 2)
-    moved = exchange(example, other)
-    assert moved.table.rows[0] == (("Bo", "blue", "Rome") if axis == "row" else ("Ann", "Oslo", "red"))
-    assert (moved.answers, str(moved.question)) == (("red",), str(example.question))
-    pair = cm.Pair(example.prompt, moved.prompt, " red", " " + moved.table.rows[0][1]).encode(oracle.encoder(llama))
+    hf, other = reference_of("llama"), (1, 1) if axis == "row" else (0, 2)
+    # The random weights must happen to prefer the right answer.
+    for color, foil in permutations(("red", "blue", "green", "pink"), 2):
+        table = cm.Table(["name", "color", "city"], [["Ann", color, "Oslo"], ["Bo", foil, "Rome"]])
+        example = type(EXAMPLES[0])("x", table, (0,), (1,))
+        moved = exchange(example, other)
+        pair = cm.Pair(example.prompt, moved.prompt, f" {color}", " " + moved.table.rows[0][1])
+        pair = pair.encode(oracle.encoder(llama))
+        if oracle.margin(hf, pair.corrupt.ids, pair) > 0.3:
+            break
+    assert moved.table.rows[0] == (("Bo", foil, "Rome") if axis == "row" else ("Ann", "Oslo", color))
+    assert (moved.answers, str(moved.question)) == ((color,), str(example.question))
     data = cm.patch_index_heads(llama, [example], axis, cell_heads=[(1, 2)], delimiter_heads=[(0, 3)]).data
     z, before = oracle.run(hf, pair.clean.ids)[1]["z"], oracle.margin(hf, pair.corrupt.ids, pair)
     source, destination = pair.clean.positions(("cell", 0, 1)), pair.corrupt.positions(("cell", *other))

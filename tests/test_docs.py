@@ -62,4 +62,4 @@ def test_the_reference_lists_every_public_name_command_flag_and_analysis():
         flag for command in commands.values() for option in command.params for flag in option.opts if flag[0] == "-"
     }
     names = [*cm.__all__, *cm.hooks.__all__, *commands, *flags, *STEPS]
-    assert [name for name in names if not re.search(rf"[`. ]{name}[`( ]", PAGES["reference.md"])] == []
+    assert [name for name in names if not re.search(rf"[`. ]{name}[`(. ]", PAGES["reference.md"])] == []

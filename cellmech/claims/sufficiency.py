@@ -4,7 +4,7 @@ from cellmech.claims.verdicts import Check, above, claim
 from cellmech.results.saved_run import Evidence
 
 
-@claim("Beyond CL 3 and 4", "not tested: the families are ranked and ablated one at a time")
+@claim("beyond CL 3 and 4", "not tested there")
 def head_families_are_sufficient(evidence: Evidence) -> list[Check]:
     """Together, CL's head families keep most of the answer when every other head is corrupted."""
     checks = []
