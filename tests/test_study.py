@@ -124,6 +124,22 @@ def test_a_study_resumes_extends_and_shares_its_passes(study, tmp_path, tokens_r
     xr.testing.assert_allclose(resumed, unbroken, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_runs_that_overflow_memory_are_read_back_from_disk(study, tmp_path, tokens_run, monkeypatch, dtype):
+    def work(name):
+        tokens_run.clear()
+        options = "--only", "binding,mover-heads", "--dtype", dtype, "--device", "cpu"
+        assert study(*options, out=tmp_path / name)[0] == 0
+        return sum(tokens_run), cm.load_run(tmp_path / name)["mover-heads"].data
+
+    in_memory, expected = work("memory")
+    monkeypatch.setattr("cellmech.study.worker.RETAINED", 1)
+    on_disk, found = work("disk")
+    xr.testing.assert_equal(found, expected)
+    monkeypatch.setattr("cellmech.engine.spilling.TemporaryFile", lambda dir: Path("/dev/full").open("r+b"))  # noqa: SIM115
+    assert in_memory == on_disk < work("full")[0]
+
+
 def test_bad_input_is_one_line_and_leaves_results_alone(study, folder_of, tmp_path):
     model = shutil.copytree(folder_of("llama"), tmp_path / "model")
     study("--only", "accuracy", model=model)

@@ -15,6 +15,7 @@ from cellmech.engine.edits import edit_residual, fill_heads
 from cellmech.engine.models import adapter_for, encoder_for
 from cellmech.engine.packed import Branch, PackedPass, within_budget
 from cellmech.engine.plain import run_plainly
+from cellmech.engine.spilling import Spill
 from cellmech.engine.trace import CACHE, EVERYTHING, Run, Trace
 from cellmech.errors import CellmechWarning, InputError, ModelError
 from cellmech.tasks.tokens import Tokens
@@ -64,6 +65,7 @@ class Runner:
             self.row_tokens = min(self.row_tokens, CPU_ROW_TOKENS)
             self.adapter.copy_experts = retain > 0 and psutil.virtual_memory().available > 3 * self.weight_bytes
         self._retained: dict[tuple[int, ...], Trace] = {}
+        self.spill: Spill | None = None
         self._prefixes: dict[tuple[tuple[int, ...], int], Trace] = {}
         if packed and self.adapter.has_hooks():
             self._fall_back("the model has hooks of yours attached")
@@ -173,6 +175,8 @@ class Runner:
     def read(self, prompts: Sequence[Tokens]) -> list[Trace]:
         """Unedited runs that keep everything. Treat them as read-only, since they may be shared."""
         traces = dict(self._retained)
+        if self.spill:
+            traces |= {ids: trace for ids in {prompt.ids for prompt in prompts} if (trace := self.spill.get(ids))}
         missing = {prompt.ids: prompt for prompt in prompts if prompt.ids not in traces}
         for trace in self.run([Run(p.ids, keep=EVERYTHING, shared=p.shared) for p in missing.values()]):
             traces[trace.tokens] = trace
@@ -181,6 +185,8 @@ class Runner:
             if trace.nbytes <= self._retain:
                 self._retain -= trace.nbytes
                 self._retained[trace.tokens] = trace
+            elif self.spill:
+                self.spill.add(trace)
         return [traces[prompt.ids] for prompt in prompts]
 
     @torch.no_grad()

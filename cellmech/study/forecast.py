@@ -151,6 +151,7 @@ def _measure(worker: Worker) -> tuple[Load, int]:
         runner.logits(traces).cpu()
 
     rates, bytes_each = Rates(_seconds(read) / (len(runs) * typical), _seconds(step)), runner.token_bytes
+    kept = RETAINED + (runner.spill.room if runner.spill else 0)
     load = Load(
         context.settings,
         rates,
@@ -158,7 +159,7 @@ def _measure(worker: Worker) -> tuple[Load, int]:
         runner.adapter.n_heads,
         lookup=mean(lengths) - shared,
         batch_tokens=runner.memory / 2 / bytes_each,
-        reread=max(0.0, 1 - RETAINED / (len(context.examples) * mean(lengths) * bytes_each)),
+        reread=max(0.0, 1 - kept / (len(context.examples) * mean(lengths) * bytes_each)),
         questions=len(questions),
         question=mean(asked),
         maths=len(closer_look.benchmark_sample(context.settings, maths=True)),

@@ -13,6 +13,7 @@ from cellmech.analyses.upstream import take_heads
 from cellmech.engine.adapter import Model
 from cellmech.engine.models import checksum, describe
 from cellmech.engine.runner import Runner
+from cellmech.engine.spilling import Spill
 from cellmech.errors import CellmechError, Excluded, InconclusiveError, InputError, NoExamplesError, NotApplicableError
 from cellmech.hashing import digest
 from cellmech.results.records import RecordStore
@@ -85,6 +86,8 @@ class Worker(SavedRun):
         if not prompts:
             raise nothing_left("prompt", excluded)
         runner.check(max(prompts, key=len))
+        if runner.adapter.device.type == "cpu":
+            runner.spill = Spill(self.folder, prompts)
 
     def _settle(self, name: str) -> Outcome:
         """Run an analysis, once. A failure is noted, and loses nothing else."""
