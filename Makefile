@@ -9,11 +9,12 @@ demo: $(VENV)/installed
 	$(VENV)/bin/cellmech study --out runs/demo
 
 test: $(VENV)/installed
-	$(VENV)/bin/pytest
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# The tests that run a model, again on transformer-lens 3's HookedTransformer.
+# The tests that run a model, again on transformer-lens 3's HookedTransformer. The three files left out test
+# what is built on the results.
 test-hooked: $(HOOKED)/installed
-	$(HOOKED)/bin/pytest -m model
+	OMP_NUM_THREADS=1 $(HOOKED)/bin/pytest -m model $(patsubst %,--ignore tests/test_%.py,claims docs plugin)
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

@@ -3,6 +3,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -92,10 +93,15 @@ def random_study(folder_of, tmp_path_factory):
     """The folder of a whole quick study, on a model whose random weights are large enough to give gaps."""
     from cellmech.cli import main
 
-    out = tmp_path_factory.mktemp("study")
-    model = folder_of("olmoe", num_hidden_layers=6, initializer_range=0.3)
+    # It is the costliest fixture, so parallel workers share one.
+    base = tmp_path_factory.getbasetemp()
+    out = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "random-study"
     options = ["--tables", "30", "--questions", "6", "--stage-two", "2-3", "--dtype", "float32"]
-    assert main(["study", "--model", model, "--out", str(out), *options]) == 0
+    with FileLock(out.with_suffix(".lock")):
+        if not out.with_suffix(".done").exists():
+            model = folder_of("olmoe", num_hidden_layers=6, initializer_range=0.3)
+            assert main(["study", "--model", model, "--out", str(out), *options]) == 0
+            out.with_suffix(".done").touch()
     return out
 
 
