@@ -275,3 +275,17 @@ def test_thinning_is_seeded_and_takes_evenly_from_each_benchmark():
     assert thinned(questions[::-1], quick) == thinned(questions, quick) != thinned(questions, replace(quick, seed=1))
     assert len(thinned(questions[:20], quick)) == 12
     assert thinned(questions, settings_for("paper")) == questions
+
+
+@pytest.mark.parametrize(
+    ("response", "reasoning", "outcome"),
+    [
+        (" False. According to the table, it", False, "right"),
+        (" **True**, since the", False, "wrong"),
+        (" False starts are listed in", False, "cut off"),
+        (" False. Or so it seems, but", True, "cut off"),
+    ],
+)
+def test_a_direct_verdict_stands_when_only_its_explanation_is_cut_off(response, reasoning, outcome):
+    statement = Question("s", "tabfact", "a is 2", ("0",), cm.Table(("name", "x"), (("a", "1"),)))
+    assert pose(statement, reasoning=reasoning).read(response, finished=False).outcome == outcome

@@ -35,6 +35,7 @@ _CALCULATE = "Solve this step by step, briefly. Then write a last line of the fo
 _MARKED = re.compile(r"(?:^|[.!?] )[ *#]*(?:(?:the )?final )?answer\**:[\s*]*([^\s*].*)", re.IGNORECASE | re.MULTILINE)
 _IN_PROSE = re.compile(r"answer is\b[:\s*]*([^:\s*].*)", re.IGNORECASE)
 _NUMBER = re.compile(r"####\s*\$?(-?\d[\d,]*(?:\.\d+)?)")
+_WHOLE_VERDICT = re.compile(r"[\s*]*(?:true|false)\**[.,!]", re.IGNORECASE)
 _FIRST_LINE = re.compile(r"\s*(\S.*)")
 
 
@@ -115,9 +116,11 @@ class Posed:
     def read(self, response: str, finished: bool = True) -> Answer:
         """The final answer is a direct response's first line, from "answer is" if it says so. After
         reasoning it is the line after the first "Answer:", or else after the last "answer is"; in
-        arithmetic, the number after "####". A response that the token limit cut off has none.
+        arithmetic, the number after "####". A response that the token limit cut off has none, unless it
+        had given a direct verdict and was only explaining it.
         """
-        if not finished:
+        direct_verdict = self.question.source == "tabfact" and not self.reasoning
+        if not finished and not (direct_verdict and _WHOLE_VERDICT.match(response)):
             return Answer("cut off")
         if self.question.table is None:
             found = _NUMBER.search(response)
