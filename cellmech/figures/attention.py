@@ -26,7 +26,7 @@ def unanswered(data: xr.Dataset) -> str:
     endings = ("cut off", "no final answer", "in a sentence")
     cut, missing, wordy = (int(data["count"].sel(ending=name).sum()) for name in endings)
     return (
-        f"Of {int(data['count'].sum())} responses, {cut} were cut off by the token limit, {missing} had no final "
+        f"Of {int(data['count'].sum())} responses, {cut} ran into the token limit, {missing} had no final "
         f"answer, and {wordy} held the right answer in a sentence; all those count as wrong."
     )
 
