@@ -274,7 +274,7 @@ def test_thinning_is_seeded_and_takes_evenly_from_each_benchmark():
     assert [one.source for one in thinned(questions, quick)].count("wtq") == len(thinned(questions, quick)) / 2 == 10
     assert thinned(questions[::-1], quick) == thinned(questions, quick) != thinned(questions, replace(quick, seed=1))
     assert len(thinned(questions[:20], quick)) == 12
-    assert thinned(questions, settings_for("paper")) == questions
+    assert thinned(questions, settings_for("paper")) == thinned(questions, replace(quick, questions=25)) == questions
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from cellmech.hashing import fraction
 from cellmech.results.experts import most_used
 from cellmech.results.result import Ranking, Result
 from cellmech.results.statistics import thirds
-from cellmech.study.settings import Settings
+from cellmech.study.settings import PRESETS, Settings
 from cellmech.study.steps import Context, Step
 from cellmech.tasks.benchmarks import Question, read_benchmark
 from cellmech.tasks.lookup import Lookup
@@ -26,7 +26,7 @@ from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
 from cellmech.tasks.splits import CHOOSING, split
 
 QUICK_LIMITS = Limits(answer=32, reasoning=160)
-# The quick preset runs the costly variants on this share of the questions, but on no fewer than this many.
+# A quick look runs the costly variants on this share of the questions, but on no fewer than this many.
 THINNED_SHARE, FEWEST_THINNED = 0.4, 12
 # The case that is drawn is the first whose table has at most this many cells, so that it can be read.
 CASE_CELLS = 60
@@ -51,15 +51,20 @@ def table_questions(context: Context) -> Questions:
     return benchmark_sample(settings, maths=False) or lookups
 
 
+def _thins(settings: Settings) -> bool:
+    """Whoever asks for more questions than the quick preset's own gets them all, in every analysis."""
+    return settings.quick and settings.questions <= PRESETS["quick"].questions
+
+
 def thinned_size(count: int, settings: Settings) -> int:
-    return min(count, max(FEWEST_THINNED, round(THINNED_SHARE * count))) if settings.quick else count
+    return min(count, max(FEWEST_THINNED, round(THINNED_SHARE * count))) if _thins(settings) else count
 
 
 def thinned(questions: Questions, settings: Settings, of: int | None = None) -> Questions:
     """In the quick preset, a seeded sample that takes from each benchmark in turn. `of` is the number of
     questions that the share refers to, where these are only some of them.
     """
-    if not settings.quick:
+    if not _thins(settings):
         return questions
     by_source: dict[str, list[Question | Lookup]] = defaultdict(list)
     for question in sorted(questions, key=lambda one: fraction("thinned", settings.seed, one.id)):
@@ -161,7 +166,7 @@ def _maths_note(settings: Settings) -> str:
 
 def _thinned_note(settings: Settings) -> str:
     thinning = f" The quick preset takes a seeded {THINNED_SHARE:.0%} of them, but at least {FEWEST_THINNED}."
-    return _note(settings) + thinning * settings.quick
+    return _note(settings) + thinning * _thins(settings)
 
 
 def _rerouting_note(settings: Settings) -> str:
