@@ -1,11 +1,15 @@
+from random import Random
+
 import numpy as np
 import oracle
 import pytest
+import tiny
 import torch
 
 import cellmech as cm
 from cellmech.analyses import patching
 from cellmech.engine import packed
+from cellmech.engine.attending import QUERIES, attend, attend_edited
 from cellmech.engine.edits import edit_residual
 from cellmech.engine.runner import Runner
 from cellmech.engine.sweeps import baselines, contrasts, sweep
@@ -166,11 +170,45 @@ def test_a_users_hooks_are_honoured_by_the_loop(llama, reference_of):
 
 def test_a_wrong_fast_path_is_caught_on_first_use(folder_of, llama, reference_of, monkeypatch):
     pairs = usable(llama, reference_of("llama"), "column", "swap")
-    expected, attend = cm.patch_heads(llama, pairs, min_gap=0).data["logit_diff"], packed._attend
-    monkeypatch.setattr(packed, "_attend", lambda q, k, v, visible, scale: attend(q, k, v, visible, 1.05 * scale))
+    expected = cm.patch_heads(llama, pairs, min_gap=0).data["logit_diff"]
+    monkeypatch.setattr(packed, "attend", lambda q, k, v, visible, scale: attend(q, k, v, visible, 1.05 * scale))
     with pytest.warns(cm.CellmechWarning, match="differ from plain"):
         result = cm.patch_heads(cm.load_model(folder_of("llama")), pairs, min_gap=0)
     np.testing.assert_allclose(result.data["logit_diff"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "checked"),
+    [
+        ("llama", {}, [20, 70]),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, [20, 70, 200]),
+        ("mistral", {}, [20, 70, 200]),
+    ],
+)
+def test_the_check_is_repeated_on_longer_prompts_where_length_may_matter(
+    architecture, options, checked, tmp_path, monkeypatch
+):
+    if tiny.HOOKED:
+        pytest.skip("Only the bridge knows of architectures that need no repeat")
+    runner, lengths = Runner(cm.load_model(tiny.save(tiny.build(architecture, **options), tmp_path))), []
+    monkeypatch.setattr(runner, "_compare", lambda tokens: lengths.append(len(tokens)) or "")
+    for length in (20, 30, 70, 200):
+        runner.check(range(length))
+    assert lengths == checked
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_attention_in_pieces_equals_the_formula(seed):
+    draw, noise = Random(seed), torch.Generator().manual_seed(seed)
+    queries, past = draw.choice([1, 2, QUERIES, QUERIES + 1, 500]), draw.choice([0, 1, 300])
+    groups, size = draw.randint(1, 3), draw.randint(1, 3)
+    query = torch.randn(queries, groups * size, 8, generator=noise)
+    key, value = (torch.randn(past + queries, groups, width, generator=noise) for width in (8, 6))
+    scores = torch.einsum("qhw,khw->hqk", query, key.repeat_interleave(size, 1)) * 0.3
+    weights = (scores + torch.full(scores.shape[1:], -torch.inf).triu(past + 1)).softmax(-1)
+    expected = torch.einsum("hqk,khw->qhw", weights, value.repeat_interleave(size, 1))
+    torch.testing.assert_close(attend(query, key, value, None, 0.3), expected)
+    torch.testing.assert_close(attend_edited(query, key, value, 0.3, []), expected)
 
 
 def test_a_sliding_window_takes_the_loop(model_of, reference_of):
@@ -190,7 +228,7 @@ def test_an_interrupt_leaves_the_model_as_it_was(model_of, monkeypatch):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(packed, "_attend", interrupted)
+    monkeypatch.setattr(packed, "attend", interrupted)
     with pytest.raises(KeyboardInterrupt):
         cm.patch_heads(model, pairs)
     assert torch.equal(model(tokens), before) and Runner(model).packed

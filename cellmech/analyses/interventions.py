@@ -8,7 +8,7 @@ import xarray as xr
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.observing import Encoded, map_questions, outcome_measures, storable
 from cellmech.engine.edits import Edit
-from cellmech.engine.generation import generate
+from cellmech.engine.generation import stream
 from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
@@ -30,30 +30,30 @@ def answer_under(
     """
     runner, names = analysis.runner, [UNTOUCHED, *conditions]
 
-    def measure(batch: list[Encoded]) -> list[Measured]:
-        bases = runner.run([Run(one.tokens.ids, keep=CACHE | {"residual", "experts"}) for one in batch])
-        tables = [one.tokens.touching("table") for one in batch]
-        runs = [
-            Run(base.tokens, edits, base)
-            for base, table in zip(bases, tables, strict=True)
-            for edits in ([], *(make(table) for make in conditions.values()))
-        ]
-        generations = iter(generate(runner, runs, [one.posed.limit for one in batch for _ in names]))
-        records: list[Measured] = []
-        for one, base, table in zip(batch, bases, tables, strict=True):
-            own = [next(generations) for _ in names]
-            opening = runner.logits([generation.opening for generation in own]).log_softmax(-1)
-            records.append(
-                {
-                    "outcome": [one.posed.read(g.text, g.finished).outcome for g in own],
-                    "response": [storable(g.text.strip().partition("\n")[0]) for g in own],
-                    "divergence": (opening[0].exp() * (opening[0] - opening)).sum(-1),
-                    **extra(base, table),
-                }
-            )
-        return records
+    def start(one: Encoded) -> tuple[list[Trace], Mapping[str, Any]]:
+        (base,) = runner.run([Run(one.tokens.ids, keep=CACHE | {"residual", "experts"})])
+        table = one.tokens.touching("table")
+        runs = [Run(base.tokens, edits, base, CACHE) for edits in ([], *(make(table) for make in conditions.values()))]
+        traces = runner.run(runs, room=one.posed.limit)
+        opening = runner.logits(traces).log_softmax(-1)
+        return traces, {"divergence": (opening[0].exp() * (opening[0] - opening)).sum(-1), **extra(base, table)}
 
-    (records,) = map_questions(analysis, [posed], measure, traces=0.5 + len(names) / 4)
+    def measure(batch: list[Encoded]) -> list[Measured]:
+        records: list[dict[str, Any]] = []
+
+        def admit(one: Encoded) -> list[tuple[Trace, int]]:
+            traces, measured = start(one)
+            records.append({**measured, "outcome": [""] * len(names), "response": [""] * len(names)})
+            return [(trace, one.posed.limit) for trace in traces]
+
+        for number, ended in stream(runner, map(admit, batch), memory=runner.batch_bytes):
+            at, condition = divmod(number, len(names))
+            records[at]["outcome"][condition] = batch[at].posed.read(ended.text, ended.finished).outcome
+            records[at]["response"][condition] = storable(ended.text.strip().partition("\n")[0])
+        return list(records)
+
+    # The stream bounds the memory, so a batch's size bounds only the work that a crash loses.
+    (records,) = map_questions(analysis, [posed], measure, traces=0.5)
     outcome, response = (records.stack(name, condition=names) for name in ("outcome", "response"))
     right = (outcome == "right").astype(float)
     return records, (

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,6 +32,7 @@ Measured = Mapping[str, Any] | Excluded
 # Bounds the work lost to a crash, and keeps the progress bar moving.
 LARGEST_BATCH = 32
 _PACKAGES = ("cellmech", "torch", "transformer-lens", "transformers")
+version = cache(metadata.version)
 
 
 class Shard(NamedTuple):
@@ -123,7 +125,7 @@ class Analysis:
                     exclude(item, reason)
                     bar.update()
                 lengths = [len(prepared) for _, prepared in ready]
-                budget = self.runner.memory / 2 / (traces * self.runner.token_bytes)
+                budget = self.runner.batch_bytes / (traces * self.runner.token_bytes)
                 full = len(ready) == LARGEST_BATCH or sum(lengths) + max(lengths, default=0) > budget
                 if ready and (full or index == len(items) - 1):
                     yield [item for item, _ in ready], [prepared for _, prepared in ready]

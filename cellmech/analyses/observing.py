@@ -24,9 +24,6 @@ from cellmech.tasks.tokens import Encoder, Tokens
 KEEP = EVERYTHING - {"z"}
 # The lens and the grids of single steps are costly, so a longer response gives this many, evenly spaced.
 SAMPLED_STEPS = 16
-# On a CPU a decode step costs about the same for one sequence as for thirty, so batches take this many
-# times their usual share of memory.
-CPU_BATCH_FACTOR = 4.5
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,6 @@ def map_questions(
     unfit = "has no table" if tables else "has a table, so it is no maths problem"
     analysis.excluded |= {g[0].question.id: unfit for g in groups if bool(g[0].question.table) != tables}
     groups = [group for group in groups if bool(group[0].question.table) == tables]
-    traces /= CPU_BATCH_FACTOR if analysis.adapter.device.type == "cpu" else 1
     found = analysis.map([posed for group in groups for posed in group], prepare, measure, traces, **sharing)
     rows, paired = dict(zip(found.ids, found.rows, strict=True)), [Records() for _ in variants]
     for group in groups:

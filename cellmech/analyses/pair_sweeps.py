@@ -18,6 +18,8 @@ Average = Literal["ratio-of-means", "mean-of-ratios"]
 Patches = Callable[[Contrast], list[list[Edit]]]
 
 MIN_GAP = 0.25
+# In traces. One pair's patches inside the table fill many rows, so a larger batch would only risk more work.
+LONG_SWEEP = 16
 
 
 def listed(pairs: Pair | Sequence[Pair]) -> Sequence[Pair]:
@@ -85,7 +87,7 @@ def patched_effects(
         pairs,
         lambda pair: pair.encode(analysis.encoder),
         lambda batch: sweep_pairs(analysis, batch, patches),
-        traces=4,
+        traces=LONG_SWEEP,
         key=[direction, str(analysis.settings["min_gap"]), key],
     )
     patched = records.stack("patched", patch=range(len(records.rows[0]["patched"]))).drop_vars("patch")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from cellmech.analyses.mapping import Analysis
-from cellmech.analyses.pair_sweeps import MIN_GAP, Average, begin, effects, listed, sweep_pairs
+from cellmech.analyses.pair_sweeps import LONG_SWEEP, MIN_GAP, Average, begin, effects, listed, sweep_pairs
 from cellmech.engine.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.models import encoder_for
@@ -108,7 +108,8 @@ def patch_regions(
     def empty(contrast: Contrast) -> dict[str, Any]:
         return {"empty": [not span for span in spans(contrast.pair)]}
 
-    records = analysis.map(pairs, prepare, lambda batch: sweep_pairs(analysis, batch, patches, empty), traces=4)
+    traces = 4 if analysis.settings["protocol"] == "question" else LONG_SWEEP
+    records = analysis.map(pairs, prepare, lambda batch: sweep_pairs(analysis, batch, patches, empty), traces)
     margins = np.array([np.where(r["empty"], np.nan, r["patched"].reshape(len(chosen), -1)) for r in records.rows])
     by_region = records.array(margins[..., :-2], layer=chosen, region=numbers)
     by_region = by_region.assign_coords(region_name=("region", [names[number] for number in numbers]))

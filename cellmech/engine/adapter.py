@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -56,6 +57,11 @@ class Adapter(ABC):
             if not 0 <= head < self.n_heads:
                 raise InputError(f"There is no head {head}: this model's heads are 0 to {self.n_heads - 1}.")
 
+    @property
+    def same_at_any_length(self) -> bool:
+        """Whether the model is known to do nothing on a long prompt that it does not do on a short one."""
+        return False
+
     def has_hooks(self) -> bool:
         return any(point._forward_hooks for point in self.model.hook_dict.values())
 
@@ -70,6 +76,12 @@ class Adapter(ABC):
         tokens = tokens.to(weight.device)
         chosen = (weight[tokens].float() @ normed.float()[:, :, None])[..., 0]
         return (chosen if bias is None else chosen + bias[tokens]).to(self.device) / divisor
+
+    def mlp_only_at(self, layer: int, tokens: Int[Tensor, " token"]) -> AbstractContextManager[None]:
+        """Within the block, a layer's MLP or experts run on these tokens of the row, and give the others zero."""
+        mlp: Any = getattr(self.model.blocks[layer], "mlp", None)
+        whole = getattr(mlp, "forward", None)
+        return forwards_replaced([(mlp, partial(_only_at, whole, tokens))] if whole else [])
 
     @abstractmethod
     def embedding(self) -> Float[Tensor, "vocab d_model"]: ...
@@ -138,6 +150,14 @@ HOOKS = {
     "z": "attn.hook_z",
 }
 UNROTATED_HOOKS = HOOKS | {"query": "attn.hook_q", "key": "attn.hook_k"}
+
+
+def _only_at(forward: Callable[..., Any], tokens: Tensor, hidden: Tensor, *more: Any, **options: Any) -> Any:
+    tokens = tokens.to(hidden.device)
+    output = forward(hidden.index_select(-2, tokens), *more, **options)
+    part, *rest = output if isinstance(output, tuple) else (output,)
+    spread = part.new_zeros(hidden.shape).index_copy(-2, tokens, part)
+    return (spread, *rest) if isinstance(output, tuple) else spread
 
 
 @contextmanager

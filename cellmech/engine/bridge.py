@@ -25,6 +25,10 @@ from cellmech.engine.adapter import (
 )
 from cellmech.engine.cpu_kernels import cpu_forwards
 
+# These pass any sliding window to their attention function, which refuses it, and have no other rule for long prompts.
+_LENGTH_BLIND = ("gpt2", "llama", "qwen2", "qwen3", "qwen3_moe", "olmoe", "granitemoe", "deepseek_v2")
+_FIXED_ROPES = ("default", "linear", "llama3", "yarn")
+
 
 def _attend(
     module: nn.Module,
@@ -70,6 +74,11 @@ class BridgeAdapter(Adapter):
         super().__init__(model)
         self.config = model.original_model.config
         self._latent = hasattr(self.config, "kv_lora_rank")
+
+    @property
+    def same_at_any_length(self) -> bool:
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        return self.config.model_type in _LENGTH_BLIND and rope.get("rope_type", "default") in _FIXED_ROPES
 
     def embedding(self) -> Float[Tensor, "vocab d_model"]:
         return self.model.original_model.get_input_embeddings().weight

@@ -1,7 +1,9 @@
 """Greedy decoding of many prompts at once, without padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
+from math import inf
 
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import CACHE, Run, Trace
@@ -38,15 +40,32 @@ def decode(
     runner: Runner, traces: Sequence[Trace], limits: Sequence[int], done: Callable[[str], bool] = line_ended
 ) -> list[Generation]:
     """The same from prompts already run, whose traces keep keys and values and have room for the limits."""
-    stops = runner.adapter.stop_tokens
-    generations = [Generation(trace, replace(trace, buffers={})) for trace in traces]
-    going = list(zip(generations, limits, strict=True))
-    while going:
-        chosen = runner.logits([generation.trace for generation, _ in going]).argmax(-1).tolist()
-        for (generation, _), token in zip(going, chosen, strict=True):
+    ended = dict(stream(runner, [list(zip(traces, limits, strict=True))], done))
+    return [ended[number] for number in range(len(traces))]
+
+
+def stream(
+    runner: Runner,
+    groups: Iterable[Sequence[tuple[Trace, int]]],
+    done: Callable[[str], bool] = line_ended,
+    memory: float = inf,
+) -> Iterator[tuple[int, Generation]]:
+    """Each generation as it ends, numbered in order of arrival. The next group of traces and their limits is
+    taken whenever those still going hold less than `memory` bytes. A step reads every weight however few runs it
+    serves, so long responses are better carried along with newcomers than waited for.
+    """
+    stops, waiting, numbers = runner.adapter.stop_tokens, iter(groups), count()
+    going: dict[int, tuple[Generation, int]] = {}
+    while True:
+        while sum(one.trace.nbytes for one, _ in going.values()) < memory and (group := next(waiting, None)):
+            going |= {next(numbers): (Generation(trace, replace(trace, buffers={})), limit) for trace, limit in group}
+        if not going:
+            return
+        chosen = runner.logits([generation.trace for generation, _ in going.values()]).argmax(-1).tolist()
+        for (number, (generation, limit)), token in zip(list(going.items()), chosen, strict=True):
             generation.tokens.append(token)
             generation.text = runner.encoder.decode(generation.tokens[: -1 if token in stops else None])
             generation.finished = token in stops or done(generation.text)
-        going = [(one, limit) for one, limit in going if not one.finished and len(one.tokens) < limit]
-        runner.extend([one.trace for one, _ in going], [one.tokens[-1] for one, _ in going])
-    return generations
+            if generation.finished or len(generation.tokens) >= limit:
+                yield number, going.pop(number)[0]
+        runner.extend([one.trace for one, _ in going.values()], [one.tokens[-1] for one, _ in going.values()])

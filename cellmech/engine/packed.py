@@ -4,25 +4,23 @@ The runs' tokens lie end to end in one row, ordered by the layer at which each j
 matrix is read once and nothing is padded. Only attention tells the runs apart.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
-from einops import einsum
-from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from cellmech.engine.adapter import Adapter
+from cellmech.engine.attending import attend, attend_edited
 from cellmech.engine.edits import Edit
-from cellmech.engine.trace import CACHE, Run, Trace, causal_scores
+from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.tasks.tokens import common_length
 
 # Runs that share a base attend together under one mask, whose cost grows with the square of this.
 PACK_TOKENS = 96
-# Edited attention is computed densely, this many queries at a time.
-DENSE_QUERIES = 256
 
 
 @dataclass(eq=False)
@@ -45,7 +43,7 @@ class Branch:
             raise ValueError("A base's edits must be the run's first ones, and it must keep all that the run keeps.")
         common = common_length(trace.tokens, base.tokens)
         start = min(common, len(trace) - 1, *(edit.first for edit in new))
-        resumable = common == len(trace) and "residual" in base.keep
+        resumable = common == len(trace) and ("residual", 0) in base.buffers
         return cls(trace, base, start, min((edit.layer for edit in new), default=0) if resumable else 0)
 
     def __len__(self) -> int:
@@ -56,44 +54,16 @@ class Branch:
         return slice(self.offset, self.offset + len(self))
 
     def inherit(self) -> None:
-        """Copy from the base whatever is to be kept and will not be computed."""
-        if self.base is None or self.base is self.trace:
-            return
-        for (site, layer), buffer in self.base.buffers.items():
-            if site in self.trace.keep:
-                self.trace.write(site, layer, 0, buffer[: len(self.trace) if layer < self.layer else self.start])
+        """Copy from the base whatever is to be kept of the layers that will not be computed."""
+        for (site, layer), buffer in self.base.buffers.items() if self.base else ():
+            if site in self.trace.keep and layer < self.layer:
+                self.trace.write(site, layer, 0, buffer[: len(self.trace)])
 
-
-def _attend(
-    query: Float[Tensor, "query head width"],
-    key: Float[Tensor, "key kv_head width"],
-    value: Float[Tensor, "key kv_head width"],
-    visible: Bool[Tensor, "query key"] | None,
-    scale: float,
-) -> Float[Tensor, "query head width"]:
-    """With no mask, the queries are the last of the keys, and attention is causal."""
-    # On a CPU, half-precision attention is slower as well as coarser.
-    dtype = torch.float32 if query.is_cpu else query.dtype
-    whole = visible is None and len(query) == len(key)
-    if visible is None and not whole and len(query) > 1:
-        visible = query.new_ones(len(query), len(key), dtype=torch.bool).tril(len(key) - len(query))
-    q, k, v = (part.to(dtype).transpose(0, 1)[None] for part in (query, key, value))
-    z = scaled_dot_product_attention(q, k, v, visible, is_causal=whole, scale=scale, enable_gqa=True)
-    return z[0].transpose(0, 1).to(query.dtype)
-
-
-def _attend_edited(query: Tensor, key: Tensor, value: Tensor, scale: float, edits: Sequence[Edit]) -> Tensor:
-    value = value.float().repeat_interleave(query.shape[1] // value.shape[1], dim=1)
-    pieces, start = [], len(key) - len(query)
-    for queries in query.split(DENSE_QUERIES):
-        weights = causal_scores(queries, key, start + torch.arange(len(queries), device=key.device), scale)
-        for site in ("scores", "pattern"):
-            weights = weights.softmax(-1) if site == "pattern" else weights
-            for edit in edits:
-                weights = edit.apply(weights, start) if edit.site == site else weights
-        pieces.append(einsum(weights, value, "head query key, key head width -> query head width"))
-        start += len(queries)
-    return torch.cat(pieces).to(query.dtype)
+    def record(self, site: str, layer: int, row: Tensor) -> None:
+        """The base's part is copied only now, so the base may be earlier in the same pass."""
+        if self.start and self.base is not None and self.base is not self.trace:
+            self.trace.write(site, layer, 0, self.base.held(site, layer)[: self.start])
+        self.trace.write(site, layer, self.start, row[self.row])
 
 
 class _Pack:
@@ -103,17 +73,18 @@ class _Pack:
         self.branches, self.base = branches, branches[0].base
         self.past = max(branch.start for branch in branches)
         tokens = [(b.offset + at, b.offset, b.start) for b in branches for at in range(len(b))]
+        self.layers = [branch.layer for branch in branches for _ in range(len(branch))]
         self.rows, owner, start = torch.tensor(tokens, device=device).T
         sees_base = torch.arange(self.past, device=device) < start[:, None]
         self.visible = torch.cat([sees_base, (owner[:, None] == owner).tril()], dim=1)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, z: Tensor) -> None:
-        joined = sum(len(branch) for branch in self.branches if branch.layer <= layer)
+        joined = bisect_right(self.layers, layer)
         if joined and self.base is not None:
             rows = self.rows[:joined].to(query.device)
             key = torch.cat([self.base.held("key", layer)[: self.past], key[rows]])
             value = torch.cat([self.base.held("value", layer)[: self.past], value[rows]])
-            z[rows] = _attend(query[rows], key, value, self.visible[:joined, : len(key)].to(z.device), scale)
+            z[rows] = attend(query[rows], key, value, self.visible[:joined, : len(key)].to(z.device), scale)
 
 
 def _can_share_a_pack(branch: Branch) -> bool:
@@ -145,7 +116,7 @@ def within_budget(branches: Sequence[Branch], tokens: int) -> Iterator[list[Bran
 
 
 class PackedPass:
-    """Fills the traces of `branches`, which must be ordered by layer."""
+    """Fills the traces of `branches`, which must be ordered by layer, and each after its base."""
 
     def __init__(self, adapter: Adapter, branches: Sequence[Branch]) -> None:
         self.adapter, self.branches = adapter, branches
@@ -167,6 +138,7 @@ class PackedPass:
         positions = torch.tensor(spans, device=adapter.device)
         for branch in self.recording:
             branch.inherit()
+        ends = positions.new_tensor([branch.row.stop - 1 for branch in self.branches])
         residual: Tensor | None = None
         with adapter.blocks(positions, self._mix) as run_block, adapter.routing(self._visit):
             for layer in range(self.branches[0].layer, adapter.n_layers):
@@ -174,12 +146,18 @@ class PackedPass:
                     here = [] if residual is None else [residual.to(joining[0].device)]
                     residual = torch.cat(here + joining)
                 assert residual is not None
-                residual = run_block(layer, self._visit("residual", layer, residual))
+                with self._sparing(layer, ends):
+                    residual = run_block(layer, self._visit("residual", layer, residual))
         assert residual is not None
         self._visit("residual", adapter.n_layers, residual)
-        finals = residual[[branch.row.stop - 1 for branch in self.branches]]
-        for branch, final in zip(self.branches, finals, strict=True):
+        for branch, final in zip(self.branches, residual[ends.to(residual.device)], strict=True):
             branch.trace.final = final
+
+    def _sparing(self, layer: int, ends: Tensor) -> AbstractContextManager[object]:
+        """Of the last block's output, only each run's last token is read, unless more is kept or edited."""
+        kept = any(branch.trace.keep & {"residual", "experts"} for branch in self.recording)
+        spare = layer == self.adapter.n_layers - 1 and not kept and not self.edits["router", layer]
+        return self.adapter.mlp_only_at(layer, ends) if spare else nullcontext()
 
     def _entering(self, layer: int, positions: Tensor) -> list[Tensor]:
         branches = self.joining[layer]
@@ -195,7 +173,7 @@ class PackedPass:
                 activation[branch.row] = edit.apply(activation[branch.row], branch.start)
         for branch in self.recording:
             if branch.layer <= layer and site in branch.trace.keep:
-                branch.trace.write(site, layer, branch.start, activation[branch.row])
+                branch.record(site, layer, activation)
         return activation
 
     def _mix(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -209,9 +187,9 @@ class PackedPass:
                 seen = self._seen(branch, "key", layer, key), self._seen(branch, "value", layer, value)
                 edits = [e for e in branch.trace.edits if e.layer == layer and e.site in ("scores", "pattern")]
                 if edits:
-                    z[branch.row] = _attend_edited(query[branch.row], *seen, scale, edits)
+                    z[branch.row] = attend_edited(query[branch.row], *seen, scale, edits)
                 else:
-                    z[branch.row] = _attend(query[branch.row], *seen, None, scale)
+                    z[branch.row] = attend(query[branch.row], *seen, None, scale)
         return self._visit("z", layer, z)
 
     @staticmethod

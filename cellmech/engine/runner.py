@@ -1,7 +1,7 @@
 """Makes runs within a memory budget: packed where that is known to be exact, and plainly otherwise."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -12,22 +12,27 @@ from torch import Tensor
 
 from cellmech.engine.adapter import Model, NotPackable
 from cellmech.engine.edits import edit_residual, fill_heads
+from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.models import adapter_for, encoder_for
 from cellmech.engine.packed import Branch, PackedPass, within_budget
 from cellmech.engine.plain import run_plainly
-from cellmech.engine.spilling import Spill
 from cellmech.engine.trace import CACHE, EVERYTHING, Run, Trace
 from cellmech.errors import CellmechWarning, InputError, ModelError
 from cellmech.tasks.tokens import Tokens
 
-CPU_MEMORY = 1 << 30
+# A pass reads every weight, and costs a CPU about the same for one token as for thirty, so batches must be large.
+CPU_MEMORY = 5 << 29
 # Past this a CPU gains nothing from a longer row, and its caches lose.
 CPU_ROW_TOKENS = 1536
 KEPT_PREFIXES = 16
+# A check on fewer tokens than this is repeated on longer prompts, whatever the model.
+TELLING_CHECK = 64
 # A block's temporaries for one token, in float32 vectors of the model's width: generous for MoE.
 WORKING_VECTORS = 48
 # Of the logits' spread. Half precision can flip an expert, which moves logits far more than rounding does.
 TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.25}
+
+Prefix = tuple[tuple[int, ...], int]
 
 # For each model and setting: the longest prompt checked, and why packing failed if it did.
 _checked: WeakKeyDictionary[Model, dict[tuple[object, ...], tuple[int, str]]] = WeakKeyDictionary()
@@ -48,25 +53,25 @@ def _free_bytes(model: Model) -> int:
 
 class Runner:
     """`memory` bounds the activations held at once, in bytes, though one example is always run.
-    `retain` more bytes hold clean runs for as long as the runner lives, for later analyses to share. A runner
-    that retains also keeps a faster copy of the experts, if the machine has room for it several times over.
+    `kept` holds clean runs for as long as the runner lives, for later analyses to share. A runner that is
+    given it also keeps a faster copy of the experts, if the machine has room for it several times over.
     """
 
-    def __init__(self, model: Model, memory: int | None = None, retain: int = 0, packed: bool = True) -> None:
+    def __init__(
+        self, model: Model, memory: int | None = None, kept: CleanRuns | None = None, packed: bool = True
+    ) -> None:
         self.adapter, self.encoder = adapter_for(model), encoder_for(model)
         device = self.adapter.device
         if memory is None:
             memory = _free_bytes(model) // 3 if device.type == "cuda" else CPU_MEMORY
         if memory <= 0:
             raise InputError(f"The memory budget must be a positive number of bytes; got {memory}.")
-        self.memory, self._retain, self.packed = memory, retain, packed
+        self.memory, self.kept, self.packed = memory, kept or CleanRuns(0), packed
         self.row_tokens = max(1, memory // 2 // (4 * WORKING_VECTORS * self.adapter.d_model))
         if device.type == "cpu":
             self.row_tokens = min(self.row_tokens, CPU_ROW_TOKENS)
-            self.adapter.copy_experts = retain > 0 and psutil.virtual_memory().available > 3 * self.weight_bytes
-        self._retained: dict[tuple[int, ...], Trace] = {}
-        self.spill: Spill | None = None
-        self._prefixes: dict[tuple[tuple[int, ...], int], Trace] = {}
+            self.adapter.copy_experts = bool(kept) and psutil.virtual_memory().available > 3 * self.weight_bytes
+        self._prefixes: dict[Prefix, Trace] = {}
         if packed and self.adapter.has_hooks():
             self._fall_back("the model has hooks of yours attached")
 
@@ -76,13 +81,17 @@ class Runner:
 
     def free_memory(self) -> bool:
         """Halve the budget and drop the clean runs that were kept. Says whether there were any."""
-        held = bool(self._retained)
-        self.memory, self._retain, self._retained, self._prefixes = max(1, self.memory // 2), 0, {}, {}
-        return held
+        self.memory, self._prefixes = max(1, self.memory // 2), {}
+        return self.kept.free_memory()
 
     @property
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.adapter.model.parameters())
+
+    @property
+    def batch_bytes(self) -> int:
+        """What the budget leaves for traces, beside one row's temporaries."""
+        return max(self.memory // 2, self.memory - self.row_tokens * 4 * WORKING_VECTORS * self.adapter.d_model, 1)
 
     @property
     def token_bytes(self) -> int:
@@ -101,7 +110,9 @@ class Runner:
             getattr(self.adapter.model, "compatibility_mode", 0),
         )
         length, problem = known.get(setting, (0, ""))
-        if not problem and len(tokens) > 2 * length:
+        # A plain pass is dense and unembeds every token, so repeating the check on a long prompt takes minutes.
+        settled = length >= TELLING_CHECK and self.adapter.same_at_any_length
+        if not problem and not settled and len(tokens) > 2 * length:
             problem = self._compare(tokens)
             known[setting] = (len(tokens), problem)
         if problem:
@@ -130,17 +141,29 @@ class Runner:
     @torch.no_grad()
     def run(self, runs: Sequence[Run], room: int = 0) -> list[Trace]:
         """`room` reserves space for that many more tokens in what is kept."""
-        if runs:
-            self.check(max((run.tokens for run in runs), key=len))
-        if self.packed:
-            runs = self._with_prefixes(runs)
-        branches = [Branch.of(self.adapter, run, room) for run in runs]
-        self._execute(branches)
+        return self._run(runs, room)
+
+    def _run(
+        self, runs: Sequence[Run], room: int = 0, then: Callable[[list[Trace]], list[Run]] = lambda traces: []
+    ) -> list[Trace]:
+        """Shared beginnings, the runs, and those that `then` bases on them go into one row where they fit, so the
+        weights are read once.
+        """
+        prefixes = dict(self._prefixes)
+        based, beginnings = self._with_prefixes(runs, prefixes) if self.packed else (runs, [])
+        branches = [Branch.of(self.adapter, run, room) for run in based]
+        branches += [Branch.of(self.adapter, run) for run in then([branch.trace for branch in branches])]
+        if branches:
+            self.check(max((branch.trace.tokens for branch in branches), key=len))
+        self._execute(beginnings + branches)
+        self._prefixes = dict(list(prefixes.items())[-KEPT_PREFIXES:])
         return [branch.trace for branch in branches]
 
-    def _with_prefixes(self, runs: Sequence[Run]) -> list[Run]:
-        """Give each run that has no base its shared beginning, computed once under the run's own edits."""
-        prefixes, based, new = dict(self._prefixes), [], []
+    def _with_prefixes(self, runs: Sequence[Run], prefixes: dict[Prefix, Trace]) -> tuple[list[Run], list[Branch]]:
+        """Give each run that has no base its shared beginning, computed once under the run's own edits.
+        Those that are new are added to `prefixes`, and are still to be run.
+        """
+        based, new = [], []
         for run in runs:
             if run.base is None and run.shared:
                 edits = run.edits if any(edit.first < run.shared for edit in run.edits) else ()
@@ -151,9 +174,7 @@ class Runner:
                     prefixes[key] = new[-1].trace
                 run = replace(run, base=prefixes[key])
             based.append(run)
-        self._execute(new)
-        self._prefixes = dict(list(prefixes.items())[-KEPT_PREFIXES:])
-        return based
+        return based, new
 
     def _execute(self, branches: Sequence[Branch]) -> None:
         waiting = sorted(branches, key=lambda branch: branch.layer)
@@ -172,22 +193,22 @@ class Runner:
         for branch in waiting:
             run_plainly(branch.trace)
 
-    def read(self, prompts: Sequence[Tokens]) -> list[Trace]:
-        """Unedited runs that keep everything. Treat them as read-only, since they may be shared."""
-        traces = dict(self._retained)
-        if self.spill:
-            traces |= {ids: trace for ids in {prompt.ids for prompt in prompts} if (trace := self.spill.get(ids))}
+    @torch.no_grad()
+    def read(self, prompts: Sequence[Tokens], variants: Sequence[Tokens] = ()) -> list[Trace]:
+        """Unedited runs that keep everything. Treat them as read-only, since they may be shared.
+        `variants` has a prompt that begins like each of these, and their runs follow in the list.
+        """
+        traces = {ids: trace for ids in {prompt.ids for prompt in prompts} if (trace := self.kept.get(ids))}
         missing = {prompt.ids: prompt for prompt in prompts if prompt.ids not in traces}
-        for trace in self.run([Run(p.ids, keep=EVERYTHING, shared=p.shared) for p in missing.values()]):
-            traces[trace.tokens] = trace
-            # First come, first kept: analyses pass over the examples in the same order, so under
-            # least-recently-used every trace would be dropped just before its next use.
-            if trace.nbytes <= self._retain:
-                self._retain -= trace.nbytes
-                self._retained[trace.tokens] = trace
-            elif self.spill:
-                self.spill.add(trace)
-        return [traces[prompt.ids] for prompt in prompts]
+
+        def varied(new: list[Trace]) -> list[Run]:
+            traces.update(zip(missing, new, strict=True))
+            return [Run(v.ids, (), traces[p.ids], EVERYTHING) for p, v in zip(prompts, variants, strict=False)]
+
+        made = self._run([Run(p.ids, keep=EVERYTHING, shared=p.shared) for p in missing.values()], then=varied)
+        for trace in made[: len(missing)]:
+            self.kept.add(trace)
+        return [traces[prompt.ids] for prompt in prompts] + made[len(missing) :]
 
     @torch.no_grad()
     def logits(

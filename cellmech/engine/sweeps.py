@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cellmech.engine.edits import Edit, by_layer, edit_residual, fill_heads, replace_heads
 from cellmech.engine.runner import Runner
-from cellmech.engine.trace import EVERYTHING, Run, Trace
+from cellmech.engine.trace import Run, Trace
 from cellmech.tasks.pairs import EncodedPair
 from cellmech.tasks.tokens import common_length
 
@@ -72,9 +72,8 @@ class Contrast:
 
 
 def contrasts(runner: Runner, pairs: Sequence[EncodedPair], direction: Direction = "denoise") -> list[Contrast]:
-    clean = runner.read([pair.clean for pair in pairs])
-    runs = [Run(pair.corrupt.ids, base=base, keep=EVERYTHING) for pair, base in zip(pairs, clean, strict=True)]
-    return [Contrast(*parts, direction) for parts in zip(pairs, clean, runner.run(runs), strict=True)]
+    traces = runner.read([pair.clean for pair in pairs], [pair.corrupt for pair in pairs])
+    return [Contrast(pair, traces[at], traces[len(pairs) + at], direction) for at, pair in enumerate(pairs)]
 
 
 def baselines(runner: Runner, contrast: Contrast) -> Float[Tensor, " 2"]:

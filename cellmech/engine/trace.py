@@ -86,6 +86,6 @@ def causal_scores(
     scale: float,
 ) -> Float[Tensor, "head query key"]:
     grouped = rearrange(query.float(), "query (kv group) width -> kv (group query) width", kv=key.shape[1])
-    scores = grouped @ rearrange(key.float(), "key kv width -> kv width key") * scale
+    scores = grouped * scale @ rearrange(key.float(), "key kv width -> kv width key")
     scores = rearrange(scores, "kv (group query) key -> (kv group) query key", query=len(query))
-    return scores.masked_fill(torch.arange(len(key), device=key.device) > positions[:, None], -torch.inf)
+    return scores.masked_fill_(torch.arange(len(key), device=key.device) > positions[:, None], -torch.inf)

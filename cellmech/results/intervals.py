@@ -50,7 +50,7 @@ def estimate(name: str, values: xr.DataArray, weights: xr.DataArray | None = Non
     values = values.transpose("example", ...)
     tables = values["table"].to_numpy()
     mean = weighted_means(np.ones((1, len(values))), values, weights)[0]
-    draws = weighted_means(resamples(tables), values, weights)
+    draws = weighted_means(resamples(tables), values, weights) if len(set(tables)) > 1 else mean[None]
     low, high = np.quantile(draws, [0.025, 0.975], axis=0)
     if (partial := np.isnan(low) & ~np.isnan(mean)).any():
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

@@ -13,7 +13,7 @@ from cellmech.study.folder import open_manifest
 from cellmech.study.plan import outdated_by
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Step
-from cellmech.study.worker import RETAINED, Worker
+from cellmech.study.worker import Worker
 from cellmech.tasks.questions import pose
 
 # Tokens from the asked names to the prompt's end, and in a lookup's answer.
@@ -54,7 +54,7 @@ class Load:
         return count * (passes * self.lookup * self.rates.token + decoding)
 
     def asking(self, count: float, length: float, passes: float, tokens: float, answers: float = 1) -> float:
-        batch = min(max(count, 1), max(1.0, 4 * self.batch_tokens / (length + tokens) / answers))
+        batch = min(max(count, 1), max(1.0, self.batch_tokens / (length + tokens) / answers))
         return count * ((passes * length + 2 * tokens * answers) * self.rates.token + tokens * self.rates.step / batch)
 
 
@@ -151,14 +151,14 @@ def _measure(worker: Worker) -> tuple[Load, int]:
         runner.logits(traces).cpu()
 
     rates, bytes_each = Rates(_seconds(read) / (len(runs) * typical), _seconds(step)), runner.token_bytes
-    kept = RETAINED + (runner.spill.room if runner.spill else 0)
+    kept = runner.kept.memory + runner.kept.disk
     load = Load(
         context.settings,
         rates,
         runner.adapter.n_layers,
         runner.adapter.n_heads,
         lookup=mean(lengths) - shared,
-        batch_tokens=runner.memory / 2 / bytes_each,
+        batch_tokens=runner.batch_bytes / bytes_each,
         reread=max(0.0, 1 - kept / (len(context.examples) * mean(lengths) * bytes_each)),
         questions=len(questions),
         question=mean(asked),
@@ -172,9 +172,9 @@ def _bytes(worker: Worker, load: Load, longest: int) -> float:
     """What is loaded, the clean runs kept, the probes' sums, and a batch or else one long example in HTML."""
     runner, adapter = worker.runner, worker.runner.adapter
     loaded = psutil.Process().memory_info().rss if adapter.device.type == "cpu" else runner.weight_bytes
-    kept = min(RETAINED, 6 * load.settings.tables * load.lookup * runner.token_bytes)
+    kept = min(runner.kept.memory, 6 * load.settings.tables * load.lookup * runner.token_bytes)
     sums = 2 * 8 * adapter.n_layers * adapter.d_model**2
-    return loaded + kept + sums + max(2 * runner.memory, 4 * longest * runner.token_bytes)
+    return loaded + kept + sums + max(runner.memory, 4 * longest * runner.token_bytes)
 
 
 def _duration(seconds: float) -> str:

@@ -7,6 +7,7 @@ from cellmech.analyses.circuit import find_circuit, halves
 from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.patching import counterfactuals
 from cellmech.engine.adapter import Model
+from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
 from cellmech.errors import CellmechWarning, NoExamplesError
 from cellmech.results.result import Ranking, Result
@@ -16,7 +17,6 @@ from cellmech.study.examples import study_examples
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Context
-from cellmech.study.worker import RETAINED
 
 
 class UnsavedStudy(Evidence):
@@ -24,7 +24,7 @@ class UnsavedStudy(Evidence):
         super().__init__()
         settings = settings.for_model(model.cfg.n_layers * model.cfg.n_heads)
         self._context = Context(model, settings, study_examples(settings)[0], self)
-        self._workspace = Workspace(Runner(model, retain=RETAINED))
+        self._workspace = Workspace(Runner(model, kept=CleanRuns()))
 
     def _fetch(self, name: str) -> Result:
         with working_in(self._workspace):

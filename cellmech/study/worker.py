@@ -11,9 +11,9 @@ from typing import NamedTuple
 from cellmech.analyses.mapping import Analysis, Pending, Shard, Workspace, working_in
 from cellmech.analyses.upstream import take_heads
 from cellmech.engine.adapter import Model
-from cellmech.engine.models import checksum, describe
+from cellmech.engine.keeping import BESIDE_DISK, CleanRuns
+from cellmech.engine.models import adapter_for, checksum, describe, encoder_for
 from cellmech.engine.runner import Runner
-from cellmech.engine.spilling import Spill
 from cellmech.errors import CellmechError, Excluded, InconclusiveError, InputError, NoExamplesError, NotApplicableError
 from cellmech.hashing import digest
 from cellmech.results.records import RecordStore
@@ -25,9 +25,9 @@ from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Context, Step
 from cellmech.tasks.counterfactuals import nothing_left
+from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.tokens import Encoder
 
-# Bytes of clean runs kept for later analyses to share.
-RETAINED = 5 << 28
 EVERYTHING = Shard()
 
 
@@ -53,41 +53,43 @@ class Outcome(NamedTuple):
         print(f"{name}: {self.status} in {self.seconds:.0f} s. {self.message}".strip(), file=sys.stderr, flush=True)
 
 
+def _prompts(encoder: Encoder, examples: Sequence[Lookup], chat: bool) -> list[tuple[int, ...]]:
+    """The tokens of the examples that the model can read, of which there must be one."""
+    if chat and not encoder.tokenizer.chat_template:
+        raise InputError("This model has no chat template; leave out --chat.")
+    prompts, excluded = [], {}
+    for example in examples:
+        try:
+            prompts.append(encoder.encode(example.prompt).ids)
+        except Excluded as reason:
+            excluded[example.id] = str(reason)
+    if not prompts:
+        raise nothing_left("prompt", excluded)
+    return prompts
+
+
 class Worker(SavedRun):
     """All that a worker knows it can make again from the records, so any worker can take over from another."""
 
     def __init__(self, model: Model, settings: Settings, folder: Path) -> None:
-        self.runner = Runner(model, retain=RETAINED)
-        settings = settings.for_model(self.runner.adapter.n_layers * self.runner.adapter.n_heads)
+        adapter = adapter_for(model)
+        settings = settings.for_model(adapter.n_layers * adapter.n_heads)
         examples, notices = study_examples(settings)
+        prompts = _prompts(encoder_for(model), examples, settings.chat)
+        kept = CleanRuns(BESIDE_DISK, folder, prompts) if adapter.device.type == "cpu" else CleanRuns()
+        self.runner = Runner(model, kept=kept)
         identity = describe(model) | {"checksum": checksum(model)}
         super().__init__(folder, {"model": identity, "settings": asdict(settings), "analyses": {}})
         self.briefing = Briefing(settings, identity, input_digests(settings), notices)
         self.context = Context(model, settings, examples, self)
         self._store = RecordStore(folder / "records", digest([identity[name] for name in SAME_MODEL]))
         self._workspace = Workspace(self.runner, self._store)
-        self._check_model()
-
-    def _check_model(self) -> None:
-        runner, context = self.runner, self.context
         for layer in self.stage_two or ():
-            runner.adapter.check_layer(layer)
-        if context.settings.chat and not runner.encoder.tokenizer.chat_template:
-            raise InputError("This model has no chat template; leave out --chat.")
-        if heads := context.settings.heads:
+            adapter.check_layer(layer)
+        if settings.heads:
             with working_in(self._workspace):
-                take_heads(Analysis(context.model, "ablation"), heads, None, ())
-        prompts, excluded = [], {}
-        for example in context.examples:
-            try:
-                prompts.append(runner.encoder.encode(example.prompt).ids)
-            except Excluded as reason:
-                excluded[example.id] = str(reason)
-        if not prompts:
-            raise nothing_left("prompt", excluded)
-        runner.check(max(prompts, key=len))
-        if runner.adapter.device.type == "cpu":
-            runner.spill = Spill(self.folder, prompts)
+                take_heads(Analysis(model, "ablation"), settings.heads, None, ())
+        self.runner.check(max(prompts, key=len))
 
     def _settle(self, name: str) -> Outcome:
         """Run an analysis, once. A failure is noted, and loses nothing else."""
