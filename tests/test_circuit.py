@@ -13,10 +13,18 @@ from scipy.stats import spearmanr
 
 import cellmech as cm
 from cellmech.analyses.head_search import most_missed
+from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.claims.registry import CLAIMS
 from cellmech.cli import main
+from cellmech.engine.keeping import CleanRuns
+from cellmech.engine.runner import Runner
+from cellmech.engine.sweeps import contrasts
+from cellmech.engine.trace import Run
 from cellmech.results.intervals import estimate
 from cellmech.results.saved_run import Evidence
+from cellmech.study.circuits import families
+from cellmech.study.settings import settings_for
+from cellmech.study.steps import Context
 
 EVERY = [(layer, head) for layer in range(3) for head in range(4)]
 
@@ -91,6 +99,24 @@ def test_integrated_gradients_sum_to_the_total_effect(architecture, options, mod
     assert before == [weight.requires_grad for weight in model.parameters()]
 
 
+def test_gradients_are_the_same_when_queries_attend_in_pieces(llama, monkeypatch):
+    pairs = usable(llama, 1)
+    whole = cm.attribute_heads(llama, pairs, steps=2, min_gap=0).data["region_estimate"]
+    monkeypatch.setattr("cellmech.engine.attending.QUERIES", 16)
+    pieces = cm.attribute_heads(llama, pairs, steps=2, min_gap=0).data["region_estimate"]
+    xr.testing.assert_allclose(pieces, whole, atol=1e-3)
+
+
+def test_a_study_in_bfloat16_has_the_gradients_of_float32(folder_of):
+    """A study's runner keeps a copy of the experts, through which no gradient would pass."""
+    folder = folder_of("granitemoe", num_experts_per_tok=8)
+    exact, half = (cm.load_model(folder, dtype=dtype) for dtype in ("float32", "bfloat16"))
+    pairs = usable(exact, 2)
+    with working_in(Workspace(Runner(half, kept=CleanRuns()))):
+        found = [cm.attribute_heads(model, pairs, min_gap=0).data["estimate"].values.ravel() for model in (exact, half)]
+    assert np.corrcoef(found)[0, 1] > 0.95
+
+
 def test_with_your_hooks_attached_the_gradients_are_the_same(llama):
     pairs = usable(llama, 1)
     packed = cm.attribute_heads(llama, pairs, steps=2, min_gap=0)
@@ -114,7 +140,7 @@ def test_the_search_patches_exactly_and_scores_its_estimates(llama, reference_of
     (pair,) = usable(llama, 1)
     loop = Loop(llama, reference_of("llama"), pair)
     found = cm.search_heads(llama, pair, top=3, shortlist=6, sample=2, min_gap=0)
-    data, (listed, sampled) = found.data, (list(map(tuple, found.settings[name])) for name in ("shortlist", "sample"))
+    data, (listed, sampled) = found.data, (list(map(tuple, own)) for own in found.provenance["head_sets"].values())
     exact, guess = {h: loop.effect([h]) for h in listed + sampled}, {h: float(data["estimate"][h]) for h in EVERY}
     assert set(listed) == set(sorted(EVERY, key=lambda h: -abs(guess[h]))[:6]) and data["effect"].count() == 8
     np.testing.assert_allclose([data["effect"][head] for head in exact], list(exact.values()), atol=2e-3)
@@ -157,6 +183,36 @@ def test_faithfulness_equals_the_loop(architecture, model_of, reference_of):
     assert cm.measure_faithfulness(model, pair, EVERY, min_gap=0).data["faithfulness"] == 1
 
 
+def test_every_head_patched_from_the_clean_run_has_faithfulness_1(architecture, model_of):
+    """The full set needs no edit, so its 1 says nothing of the patching. Here every head is really written."""
+    model = model_of(architecture)
+    runner, pair = Runner(model), usable(model, 1)[0].encode(oracle.encoder(model))
+    (contrast,) = contrasts(runner, [pair])
+    (rewritten,) = runner.run([Run(pair.clean.ids, contrast.everywhere(EVERY), contrast.clean)])
+    clean, corrupt, kept = runner.margins([contrast.clean, contrast.corrupt, rewritten], pair.answer, pair.foil)
+    assert float((kept - corrupt) / (clean - corrupt)) == pytest.approx(1, abs=2e-3)
+
+
+def test_a_table_pair_that_does_not_line_up_is_excluded_and_counted(llama):
+    pairs = cm.counterfactuals(llama, cm.generate(24, 4, 4), "both", "question")
+    encoded = {pair.id: pair.encode(oracle.encoder(llama)) for pair in pairs}
+    ragged = {name for name, own in encoded.items() if len(own.clean) != len(own.corrupt)}
+    assert ragged
+    for found in (
+        cm.attribute_heads(llama, pairs, min_gap=0),
+        cm.measure_faithfulness(llama, pairs, EVERY[:2], min_gap=0),
+    ):
+        assert all("line up" in found.excluded[name] for name in ragged) and found.data.sizes["example"]
+
+
+def test_a_family_has_only_heads_that_score_and_may_be_missing():
+    scores = xr.DataArray([[0.0, 0.0], [0.5, 0.0]], {"layer": [0, 1], "head": [0, 1]})
+    evidence = Evidence({"retrieval-heads": cm.Ranking("x", scores.to_dataset(name="score"), {"ranked_by": "score"})})
+    with pytest.warns(cm.CellmechWarning, match="No head is labelled mover"):
+        found = families(Context(None, settings_for(top=3), [], evidence), ("mover", "retrieval"))
+    assert found == {"retrieval": [(1, 0)]}
+
+
 def test_a_circuit_is_reported_on_other_pairs_as_the_loop_measures_it(llama, reference_of, tmp_path):
     pairs = usable(llama, 6)
     cm.find_circuit(llama, pairs, 0.5, min_gap=0, families={"first": EVERY[:4]}).save(tmp_path / "circuit.nc")
@@ -174,7 +230,7 @@ def test_a_circuit_is_reported_on_other_pairs_as_the_loop_measures_it(llama, ref
     for head in heads:
         without = [other for other in heads if other != head]
         assert float(data["necessity"][head]) == pytest.approx(kept(heads) - kept(without), abs=2e-3)
-        assert found.provenance["head_families"][str(head)] == ["first"] * (head.layer == 0)
+        assert found.families_of(head) == ["first"] * (head.layer == 0)
 
 
 # Each is one token.
@@ -289,4 +345,8 @@ def test_the_study_and_the_command(folder_of, tmp_path, capsys):
     assert printed[0] == printed[1] and [row[:2] for row in printed[0]] == run["column-circuit"].top()
     assert all(("mover" in row[2]) == (row[:2] in movers) for row in printed[0])
     assert main(["circuit", "--run", str(tmp_path), "--keep", "0.9"]) == 1 and "--keep 0.8" in capsys.readouterr().err
+    assert main(["circuit", "--run", str(tmp_path), "--tables", "9"]) == 1 and "--tables" in capsys.readouterr().err
+    given = ["--heads", str(run.path("column-circuit")), "--top", "1", "--only", "given-ablation"]
+    assert len(printed[0]) > 1 and main(["study", *model, *given, "--out", str(tmp_path / "given")]) == 0
+    assert len(cm.load_run(tmp_path / "given")["given-ablation"].settings["heads"]) == len(printed[0])
     assert main(["circuit", "--model", "never loaded", "--keep", "2"]) == 1 and "keep is" in capsys.readouterr().err

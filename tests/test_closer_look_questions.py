@@ -141,7 +141,7 @@ def test_a_question_too_long_in_one_format_is_left_out_of_both(llama):
         lambda model: measure_attention(model, [OPEN], format="yaml"),
         lambda model: measure_attention(model, [OPEN], limits=Limits(0, 5)),
         lambda model: match_attention(model, [OPEN], layers=[3]),
-        lambda model: match_attention(model, [OPEN], top=0),
+        lambda model: match_attention(model, [OPEN], cells=0),
         lambda model: mask_table(model, [OPEN], when="never"),
         lambda model: mask_table(model, [OPEN], bands={"none": []}),
         lambda model: mask_table(model, [OPEN], bands={"far": [9]}),

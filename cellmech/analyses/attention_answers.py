@@ -63,20 +63,20 @@ def match_attention(
     questions: Questions,
     *,
     layers: Sequence[int] | None = None,
-    top: int = 20,
+    cells: int = 20,
     format: str = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
-    """On questions whose answer is one cell, for the top cell and the `top` cells of `layers` (by default
+    """On questions whose answer is one cell, for the top cell and the top `cells` of `layers` (by default
     the band of lowest entropy): `response_hit`, `answer_hit`, `accuracy_given_hit`, `accuracy_given_miss`
     and `miss_among_errors`, with chance beside them.
 
     `focus` is the right cell's share of the attention on cells, by layer. `auroc` is how well a low value
     of each signal picks out wrong answers; only "right cell" needs the gold answer.
     """
-    if top < 1 or (layers is not None and not len(layers)):
+    if cells < 1 or (layers is not None and not len(layers)):
         raise InputError("Give at least one top cell and at least one layer.")
-    analysis = begin(model, "attention-answers", top=top, format=format, limits=limits)
+    analysis = begin(model, "attention-answers", cells=cells, format=format, limits=limits)
     for layer in layers or ():
         analysis.adapter.check_layer(layer)
     posed = [pose(question, format, limits=limits) for question in questions]
@@ -87,7 +87,7 @@ def match_attention(
     band = list(layers or lowest_band(entropy.mean("example").to_numpy()))
     analysis.settings["layers"] = band
     holding = [_holding(by_id[name], row) for name, row in zip(records.ids, rows, strict=True)]
-    attention, tops = [row["cell_attention"][band].mean(0) for row in rows], sorted({1, top})
+    attention, tops = [row["cell_attention"][band].mean(0) for row in rows], sorted({1, cells})
 
     variables: dict[str, xr.DataArray] = {}
     for what in ("response", "answer"):

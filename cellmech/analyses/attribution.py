@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,14 +31,16 @@ class Regions:
 
     @classmethod
     def of(cls, analysis: Analysis, pairs: Sequence[Pair]) -> "Regions":
-        """Refuses pairs that do not line up, since a head's output is taken from the same position."""
+        """A head's output is taken from the same position, so a text pair that does not line up is refused. A table's
+        is not the user's doing, and is excluded later.
+        """
         found: dict[int, EncodedPair] = {}
         for number, pair in enumerate(pairs):
             try:
                 encoded = pair.encode(analysis.encoder)
             except Excluded:
                 continue
-            if len(encoded.clean) != len(encoded.corrupt):
+            if pair.origin is None and len(encoded.clean) != len(encoded.corrupt):
                 lengths = f"{len(encoded.clean)} and {len(encoded.corrupt)} tokens"
                 raise InputError(f"Pair {number} does not line up token by token ({lengths}); make both equally long.")
             found.setdefault(len(encoded), encoded)
@@ -47,11 +50,6 @@ class Regions:
 
     def spans(self, pair: EncodedPair) -> list[range]:
         return [range(len(pair))] if self.names is _WHOLE else list(pair.regions().values())
-
-    def encode(self, analysis: Analysis, pair: Pair) -> EncodedPair:
-        encoded = pair.encode(analysis.encoder)
-        self.spans(encoded)
-        return encoded
 
 
 def path_points(steps: int) -> list[tuple[float, float]]:
@@ -77,7 +75,7 @@ def attribute(analysis: Analysis, pairs: Sequence[Pair], regions: Regions, steps
         return pair_sweeps.sweep_pairs(analysis, batch, lambda contrast: [contrast.everywhere(every)], slopes)
 
     key = direction, analysis.settings["min_gap"], steps, len(regions.names)
-    records = analysis.map(pairs, lambda pair: regions.encode(analysis, pair), measure, 4, "attribution", key)
+    records = analysis.map(pairs, partial(pair_sweeps.encode_aligned, analysis), measure, 4, "attribution", key)
     change = records.stack("change", **analysis.head_axes, region=list(regions.names))
     change = change.assign_coords(region_name=("region", list(regions.names.values())))
     total = pair_sweeps.effects(records, records.array([row["patched"][0] for row in records.rows]), direction)

@@ -1,6 +1,7 @@
 """Which few heads are enough? A search on some pairs, and its verdict on the others."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -85,6 +86,20 @@ def _curve(analysis: Analysis, pairs: Sequence[Pair], order: list[Head], size: i
     return estimate("curve", chosen, gap) | estimate("random_curve", random, gap)
 
 
+def _test(
+    analysis: Analysis, pairs: Sequence[Pair], circuit: list[Head], estimates: xr.DataArray
+) -> dict[str, xr.DataArray]:
+    order, verdict = by_score(estimates), judge(analysis, pairs, circuit)
+    against, gap = [head for head in order[::-1][:OPPOSING_CANDIDATES] if estimates[head] < 0], verdict["weight"]
+    effect, _ = pair_sweeps.patched_effects(analysis, pairs, lambda c: [c.everywhere([h]) for h in against], against)
+    return (
+        estimate("necessity", on_head_grid(necessity(analysis, pairs, circuit), circuit, estimates), gap)
+        | verdict
+        | _curve(analysis, pairs, list(dict.fromkeys(circuit + order)), len(circuit))
+        | estimate("opposing_effect", on_head_grid(effect, against, estimates), gap)
+    )
+
+
 def find_circuit(
     model: Model,
     pairs: Sequence[Pair],
@@ -104,12 +119,12 @@ def find_circuit(
     the `curve` of faithfulness by size, each head's `necessity`, and the exact `opposing_effect` of the heads
     estimated to work most against the answer. `estimate` and `region_estimate` are integrated gradients on the
     choosing half, as are `summed_estimate` and `total_effect`. The provenance has the `opposing` heads, and
-    `head_families`: for each head, the `families` that hold it.
+    `.families_of(head)` names the `families` that hold a head.
     """
     check_keep(keep)
     path_points(steps)
     pairs = pair_sweeps.listed(pairs)
-    settings = {"keep": keep, "steps": steps, "controls": controls, "seed": seed, "unablated": UNABLATED}
+    settings = {"keep": keep, "steps": steps, "controls": controls, "seed": seed}
     analysis = pair_sweeps.begin(model, "circuit", pairs, "noise", min_gap, memory=memory, **settings)
     with_controls(analysis, [])
     members = {name: take_heads(analysis, heads, None, ()) for name, heads in (families or {}).items()}
@@ -117,39 +132,25 @@ def find_circuit(
     halves(pairs)
     usable = analysis.map(
         pairs,
-        lambda pair: regions.encode(analysis, pair),
+        partial(pair_sweeps.encode_aligned, analysis),
         lambda batch: pair_sweeps.sweep_pairs(analysis, batch, lambda contrast: [[]]),
         traces=2,
         name="gaps",
         key=[min_gap, len(regions.names)],
     ).ids
     choosing, testing = halves([pair for pair in pairs if pair.id in usable], " with a gap of min_gap or more")
-    # A gap is judged once: rounding must not take a pair out of only some of the passes.
-    analysis.settings["min_gap"] = -np.inf
 
-    estimates = attribute(analysis, choosing, regions, steps)
-    grid, order = estimates["estimate"], by_score(estimates["estimate"])
-    circuit = _choose(analysis, choosing, order, estimates["weight"])
-    against = [head for head in order[::-1][:OPPOSING_CANDIDATES] if grid[head] < 0]
-
-    verdict = judge(analysis, testing, circuit)
-    gap = verdict["weight"]
-    effect, _ = pair_sweeps.patched_effects(analysis, testing, lambda c: [c.everywhere([h]) for h in against], against)
-    variables = (
-        estimate("necessity", on_head_grid(necessity(analysis, testing, circuit), circuit, grid), gap)
-        | verdict
-        | _curve(analysis, testing, list(dict.fromkeys(circuit + order)), len(circuit))
-        | estimate("opposing_effect", on_head_grid(effect, against, grid), gap)
-        | {name: values for name, values in estimates.items() if "example" not in values.dims}
-    )
-    analysis.settings["min_gap"] = min_gap
+    with pair_sweeps.gaps_judged(analysis):
+        estimates = attribute(analysis, choosing, regions, steps)
+        circuit = _choose(analysis, choosing, by_score(estimates["estimate"]), estimates["weight"])
+        variables = _test(analysis, testing, circuit, estimates["estimate"])
     return analysis.ranking(
-        variables,
+        variables | {name: values for name, values in estimates.items() if "example" not in values.dims},
         by="necessity",
         circuit=circuit,
         chosen_on=sorted({pair.table_id for pair in choosing}),
-        opposing=[head for head in against if variables["opposing_effect_high"][head] < 0],
+        opposing=by_score(-variables["opposing_effect"].where(variables["opposing_effect_high"] < 0)),
         families=members,
-        head_families={str(head): [name for name, own in members.items() if head in own] for head in circuit},
         head_sets=with_controls(analysis, circuit),
+        unablated=UNABLATED,
     )

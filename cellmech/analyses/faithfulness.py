@@ -1,6 +1,7 @@
 """Are some heads enough? The clean run, with every other head's output taken from the corrupt run."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import xarray as xr
 
@@ -56,7 +57,7 @@ def necessity(analysis: Analysis, pairs: Sequence[Pair], circuit: Sequence[Head]
 
     records = analysis.map(
         pairs,
-        lambda pair: pair.encode(analysis.encoder),
+        partial(pair_sweeps.encode_aligned, analysis),
         lambda batch: list(map(measure_one, batch)),
         traces=32,
         name="necessity",
@@ -106,8 +107,10 @@ def measure_faithfulness(
     embeddings and MLPs are left alone. `removal_cost` is the share lost when just these heads are replaced.
     """
     pairs = pair_sweeps.listed(pairs)
-    settings = {"controls": controls, "seed": seed, "unablated": UNABLATED}
+    settings = {"controls": controls, "seed": seed}
     analysis = pair_sweeps.begin(model, "faithfulness", pairs, "noise", min_gap, memory=memory, **settings)
     Regions.of(analysis, pairs)
     chosen = analysis.settings["heads"] = take_heads(analysis, heads, top, pairs)
-    return analysis.result(judge(analysis, pairs, chosen), head_sets=with_controls(analysis, chosen))
+    return analysis.result(
+        judge(analysis, pairs, chosen), head_sets=with_controls(analysis, chosen), unablated=UNABLATED
+    )

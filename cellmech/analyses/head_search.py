@@ -49,7 +49,7 @@ def search_heads(
     effect. `correlation` is Spearman's, between estimate and effect on the shortlist, and `size_correlation`
     ignores their signs. `recall` is the share of the exact top heads, by size and among those patched, that
     the estimates' own top held. `missed` counts sampled heads that reach the shortlist's top, and
-    `missed_at_most` bounds all such heads, at 95%.
+    `missed_at_most` bounds all such heads, at 95%. The provenance has the `head_sets` that were patched.
     """
     pairs = pair_sweeps.listed(pairs)
     analysis = pair_sweeps.begin(model, "head-search", pairs, direction, min_gap, memory=memory, steps=steps, seed=seed)
@@ -69,14 +69,15 @@ def search_heads(
     size = abs(estimates["region_estimate"])
     shortlisted = on_head_grid(xr.DataArray(np.ones(shortlist), dims="patch"), listed, size).notnull()
     focus = (size >= FOCUS * size.max("region")) & shortlisted
-    analysis.settings |= {"top": top, "shortlist": listed, "sample": sampled}
+    analysis.settings |= {"top": top, "shortlist": shortlist, "sample": sample}
 
     def patches(contrast: Contrast) -> list[list[Edit]]:
         spans = regions.spans(contrast.pair)
         where = [[at for n in np.flatnonzero(focus[head]) for at in spans[n]] for head in listed]
         return [contrast.everywhere([head]) for head in listed + sampled] + list(map(contrast.at, listed, where))
 
-    effect, gap = pair_sweeps.patched_effects(analysis, used, patches, [analysis.settings, focus.to_numpy()])
+    with pair_sweeps.gaps_judged(analysis):
+        effect, gap = pair_sweeps.patched_effects(analysis, used, patches, [listed, sampled, focus.to_numpy()])
     checked = len(listed + sampled)
     exact = estimate("effect", on_head_grid(effect[:, :checked], listed + sampled, size), gap)
     focused = estimate("focused_effect", on_head_grid(effect[:, checked:], listed, size), gap)
@@ -92,4 +93,5 @@ def search_heads(
         "missed_at_most": most_missed(len(outside), len(sampled), missed),
     }
     scalars = {name: xr.DataArray(number) for name, number in numbers.items()}
-    return analysis.ranking(exact | focused | estimates | scalars | {"focus": focus}, by="effect")
+    variables = exact | focused | estimates | scalars | {"focus": focus}
+    return analysis.ranking(variables, by="effect", head_sets={"shortlist": listed, "sample": sampled})

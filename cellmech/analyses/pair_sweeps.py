@@ -1,6 +1,9 @@
 """What the analyses of pairs share: their settings, the gap that a pair needs, and Eq. 1's effects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import inf
 from typing import Any, Literal
 
 import xarray as xr
@@ -38,6 +41,21 @@ def begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_ga
     analysis = Analysis(model, kind, direction=direction, min_gap=min_gap, change=change, protocol=protocol, **settings)
     analysis.notes["retargeted"] = getattr(pairs, "retargeted", [])
     return analysis
+
+
+def encode_aligned(analysis: Analysis, pair: Pair) -> EncodedPair:
+    """Excludes a pair in which a position means one thing in the clean prompt and another in the corrupt one."""
+    encoded = pair.encode(analysis.encoder)
+    encoded.regions()
+    return encoded
+
+
+@contextmanager
+def gaps_judged(analysis: Analysis) -> Iterator[None]:
+    """For pairs that have passed `min_gap` once: rounding must not take one out of only some of the later passes."""
+    min_gap, analysis.settings["min_gap"] = analysis.settings["min_gap"], -inf
+    yield
+    analysis.settings["min_gap"] = min_gap
 
 
 def sweep_pairs(
@@ -85,7 +103,7 @@ def patched_effects(
     direction = analysis.settings["direction"]
     records = analysis.map(
         pairs,
-        lambda pair: pair.encode(analysis.encoder),
+        partial(encode_aligned, analysis),
         lambda batch: sweep_pairs(analysis, batch, patches),
         traces=LONG_SWEEP,
         key=[direction, str(analysis.settings["min_gap"]), key],

@@ -1,13 +1,23 @@
 """Which layers, regions and heads carry the answer? Exact activation patching (CL 2.3, 3.1 and 3.4)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from cellmech.analyses.mapping import Analysis
-from cellmech.analyses.pair_sweeps import LONG_SWEEP, MIN_GAP, Average, begin, effects, listed, sweep_pairs
+from cellmech.analyses.pair_sweeps import (
+    LONG_SWEEP,
+    MIN_GAP,
+    Average,
+    begin,
+    effects,
+    encode_aligned,
+    listed,
+    sweep_pairs,
+)
 from cellmech.engine.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.models import encoder_for
@@ -91,11 +101,6 @@ def patch_regions(
     for number in numbers if names else ():
         check_choice("A region", number, names)
 
-    def prepare(pair: Pair) -> EncodedPair:
-        encoded = pair.encode(analysis.encoder)
-        encoded.regions()
-        return encoded
-
     def spans(pair: EncodedPair) -> list[range]:
         found, last = pair.regions(), len(pair) - 1
         end = found[max(found)]
@@ -109,6 +114,7 @@ def patch_regions(
         return {"empty": [not span for span in spans(contrast.pair)]}
 
     traces = 4 if analysis.settings["protocol"] == "question" else LONG_SWEEP
+    prepare = partial(encode_aligned, analysis)
     records = analysis.map(pairs, prepare, lambda batch: sweep_pairs(analysis, batch, patches, empty), traces)
     margins = np.array([np.where(r["empty"], np.nan, r["patched"].reshape(len(chosen), -1)) for r in records.rows])
     by_region = records.array(margins[..., :-2], layer=chosen, region=numbers)

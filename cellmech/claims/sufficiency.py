@@ -13,6 +13,6 @@ def head_families_are_sufficient(evidence: Evidence) -> list[Check]:
         kept, weight = data["faithfulness_by_example"], data["weight"]
         checks += [
             above(f"faithfulness for {axis}s", kept, 0.8, weight),
-            above("less matched random heads'", kept - data["random_faithfulness_by_example"], 0, weight),
+            above(f"less matched random heads', for {axis}s", kept - data["random_faithfulness_by_example"], 0, weight),
         ]
     return checks

@@ -30,6 +30,12 @@ def _check_output(format: str, out: Path | None) -> None:
         check_writable(out)
 
 
+def _check_stored(**flags: object) -> None:
+    """A stored result was made as it was made."""
+    if given := [f"--{name}" for name, value in flags.items() if value]:
+        raise InputError(f"--run reads what a study found, which {', '.join(given)} cannot change; leave one out.")
+
+
 def _settings(rows: str | None, columns: str | None, **changes: Any) -> "Settings":
     from cellmech.study.settings import settings_for
 
@@ -72,6 +78,7 @@ def heads(
     check_choice("--by", by, RANKINGS)
     _check_output(format, out)
     if run:
+        _check_stored(tables=tables, rows=rows, columns=columns, seed=seed, chat=chat)
         ranking = load_run(run).ranking(f"{by}-heads")
     else:
         settings = _settings(rows, columns, tables=tables, seed=seed, format=table_format, chat=chat, top=top)
@@ -121,6 +128,7 @@ def circuit(
     check_choice("--protocol", protocol, ("swap", "question", "question-first"))
     _check_output(format, out)
     if run:
+        _check_stored(tables=tables, rows=rows, columns=columns, seed=seed, chat=chat, controls=controls)
         found = load_run(run).ranking(f"{change}-circuit")
         if (keep, protocol) != (stored := (found.settings["keep"], found.settings["protocol"])):
             raise InputError(f"That study's circuit has --keep {stored[0]} --protocol {stored[1]}; leave out --run.")

@@ -6,7 +6,7 @@ import xarray as xr
 
 from cellmech.figures.charts import COLOURS, GREY, View, add_line, bars, canvas, heatmap, in_words, literal
 from cellmech.figures.rankings import best_heads, head_map, shared_heads
-from cellmech.results.result import Head, Result, by_score
+from cellmech.results.result import Head, Ranking, Result, by_score
 
 _ENDS = ("", "_low", "_high")
 _LISTED = 8
@@ -31,7 +31,7 @@ def _attribution_figures(result: Result) -> dict[str, go.Figure]:
 def _search_figures(result: Result) -> dict[str, go.Figure]:
     figure = canvas("Estimates against exact effects", "estimate", "exact effect")
     for name, colour in (("shortlist", COLOURS[0]), ("sample", COLOURS[1])):
-        if heads := [Head(*head) for head in result.settings[name]]:
+        if heads := [Head(*head) for head in result.provenance["head_sets"][name]]:
             x, y = ([float(result.data[measure][head]) for head in heads] for measure in ("estimate", "effect"))
             figure.add_scatter(x=x, y=y, text=list(map(str, heads)), name=name, mode="markers", marker_color=colour)
     ends = [float(result.data["effect"].min()), float(result.data["effect"].max())]
@@ -41,12 +41,12 @@ def _search_figures(result: Result) -> dict[str, go.Figure]:
 
 
 def _search_finding(result: Result) -> str:
-    data, settings = result.data, result.settings
+    data, sampled = result.data, result.provenance["head_sets"]["sample"]
     return (
         f"{best_heads(result, 'exact effect')} On the shortlist, the estimates' rank correlation with the exact "
         f"effects is {float(data['correlation']):.2f} ({float(data['size_correlation']):.2f} without signs), and "
-        f"they recall {float(data['recall']):.0%} of the top {settings['top']} by size. "
-        f"Of {len(settings['sample'])} other heads, {int(data['missed'])} reach that top, so at "
+        f"they recall {float(data['recall']):.0%} of the {result.settings['top']} largest among the heads patched. "
+        f"Of {len(sampled)} other heads, {int(data['missed'])} reach that top, so at "
         f"most {int(data['missed_at_most'])} were missed, at 95%."
     )
 
@@ -101,17 +101,17 @@ def _places(result: Result, heads: list[Head]) -> go.Figure:
 
 def _necessities(result: Result, heads: list[Head]) -> go.Figure:
     """One colour for each combination of families would be too many, so they are in the labels."""
-    families = result.provenance["head_families"]
-    labels = [f"{head} {', '.join(families[str(head)])}".strip() for head in heads]
+    assert isinstance(result, Ranking)
+    families, labelled = list(map(result.families_of, heads)), bool(result.provenance["families"])
+    labels = [f"{head} {', '.join(own)}".strip() for head, own in zip(heads, families, strict=True)]
     value, low, high = (np.array([float(result.data["necessity" + end][head]) for head in heads]) for end in _ENDS)
-    figure = canvas(
-        "Each head's necessity, with its families", "faithfulness lost without it", "", 130 + 15 * len(heads)
-    )
+    title = "Each head's necessity" + "; orange heads are in no family" * labelled
+    figure = canvas(title, "faithfulness lost without it", "", 130 + 15 * len(heads))
     figure.add_bar(
         x=value,
         y=list(map(literal, labels)),
         orientation="h",
-        marker_color=[COLOURS[0] if families[str(head)] else COLOURS[4] for head in heads],
+        marker_color=[COLOURS[4] if labelled and not own else COLOURS[0] for own in families],
         error_x={"array": high - value, "arrayminus": value - low, "color": "#333", "thickness": 1, "width": 2},
     )
     return figure.update_yaxes(autorange="reversed", type="category", dtick=1, showgrid=False, tickfont_size=10)
@@ -138,8 +138,8 @@ def _circuit_finding(result: Result) -> str:
         known = {tuple(head) for own in notes["families"].values() for head in own}
         unexplained = [head for head in heads if head not in known]
         sentences.append(
-            f"{1 - len(unexplained) / len(heads):.0%} of them are among a family's best-scoring heads, as are "
-            f"{len(known) / result.data['necessity'].size:.0%} of all heads."
+            f"{1 - len(unexplained) / len(heads):.0%} of them are among the best-scoring heads of a family "
+            f"({', '.join(notes['families'])}), as are {len(known) / result.data['necessity'].size:.0%} of all heads."
             + f" No family explains {_some(unexplained)}."
             * bool(unexplained)
         )
@@ -151,7 +151,7 @@ def _circuit_finding(result: Result) -> str:
         f"The estimates sum to {float(result.data['summed_estimate']):.2f}, where patching every head gives "
         f"{float(result.data['total_effect']):.2f}."
     )
-    return " ".join([*sentences, against, sums, result.settings["unablated"]])
+    return " ".join([*sentences, against, sums, notes["unablated"]])
 
 
 VIEWS = {
@@ -166,12 +166,12 @@ VIEWS = {
     "faithfulness": View(
         lambda result: {"removal": _kept_and_removed(result)},
         "Heads that are not kept take their outputs, at every position, from the corrupt run.",
-        lambda result: f"{_faithfulness_finding(result)} {result.settings['unablated']}",
+        lambda result: f"{_faithfulness_finding(result)} {result.provenance['unablated']}",
     ),
     "circuit": View(
         _circuit_figures,
         "Heads were chosen on half of the pairs, and all but the map of estimates is measured on the other half. "
-        "Leaving out the opposing heads can lift faithfulness above 1. Orange bars are heads in no family.",
+        "Leaving out the opposing heads can lift faithfulness above 1.",
         _circuit_finding,
     ),
 }

@@ -19,7 +19,7 @@ def ranking_rows(ranking: Ranking, k: int | None = None) -> pd.DataFrame:
     for name, end in (("score", ""), ("low", "_low"), ("high", "_high")):
         rows[name] = ranking.at(heads)[ranking.ranked_by + end].round(6)
     if "circuit" in ranking.provenance:
-        rows["families"] = [" ".join(ranking.provenance["head_families"][str(head)]) for head in heads]
+        rows["families"] = [" ".join(ranking.families_of(head)) for head in heads]
     return rows.assign(model=model["name"], fingerprint=f"w{model['fingerprint']}")
 
 

@@ -93,7 +93,9 @@ class Result:
         reasons = "; ".join(f"{n}: {reason}" for reason, n in Counter(self.excluded.values()).most_common())
         used = self.data.sizes.get("example", 0)
         others = len(self.provenance.get("chosen_on", ()))
-        counted = f"{used} example{'s' * (used != 1)} used" + f" to test and {others} to choose" * bool(others)
+        counted = f"{used} example{'s' * (used != 1)} used" + f" to test, {others} other tables to choose" * bool(
+            others
+        )
         return f"{counted}, {len(self.excluded)} excluded" + f" ({reasons})" * bool(reasons)
 
     def __repr__(self) -> str:
@@ -133,6 +135,10 @@ class Ranking(Result):
         if k is not None and not 1 <= k <= len(heads):
             raise InputError(f"Cannot take the top {k} of {len(heads)} heads; ask for 1 to {len(heads)}.")
         return heads[: k or 20]
+
+    def families_of(self, head: tuple[int, int]) -> list[str]:
+        """The families, of those that a circuit was given, that hold a head."""
+        return [name for name, own in self.provenance.get("families", {}).items() if list(head) in own]
 
     def among(self, tables: Iterable[str]) -> "Ranking":
         """The ranking that some of the tables give alone, so that it can be tested on the others."""

@@ -14,9 +14,11 @@ from cellmech.analyses.patching import counterfactuals, patch_heads, patch_regio
 from cellmech.analyses.probes import fit_probes, rank_index_heads
 from cellmech.analyses.shift_vectors import fit_shift_vectors
 from cellmech.analyses.steering import steer
+from cellmech.engine.models import describe
 from cellmech.errors import NoExamplesError
 from cellmech.results.heads import compare_rankings
-from cellmech.results.result import Result
+from cellmech.results.ranking_files import read_heads
+from cellmech.results.result import Ranking, Result
 from cellmech.results.saved_run import STAGE_MAP
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Context, Step
@@ -101,8 +103,9 @@ def _given_ablation(context: Context) -> Result:
     if settings.heads is None:
         raise NoExamplesError("No ranking was given; pass one with --heads FILE.")
     examples = context.examples if settings.files else context.generate(seed=settings.seed + 1)
-    top = settings.top if settings.heads.lower().endswith(".nc") else None
-    return ablate(context.model, examples, settings.heads, top=top, controls=settings.controls, seed=settings.seed)
+    heads = read_heads(settings.heads, describe(context.model))
+    top = settings.top if isinstance(heads, Ranking) and heads.kind != "circuit" else None
+    return ablate(context.model, examples, heads, top=top, controls=settings.controls, seed=settings.seed)
 
 
 def _probes(format: str, context: Context) -> Result:

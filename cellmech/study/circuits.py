@@ -1,12 +1,13 @@
 """The circuit search as steps of a study, tied to the head families that the papers' analyses rank."""
 
+import warnings
 from functools import partial
 
 from cellmech.analyses.binding import AXES, Axis
 from cellmech.analyses.circuit import find_circuit
 from cellmech.analyses.faithfulness import measure_faithfulness
 from cellmech.analyses.patching import counterfactuals
-from cellmech.errors import NotApplicableError
+from cellmech.errors import CellmechWarning, InconclusiveError, NoExamplesError, NotApplicableError
 from cellmech.results.heads import FAMILIES
 from cellmech.results.result import Head, Result
 from cellmech.study.settings import Settings
@@ -18,8 +19,8 @@ _ALL_FAMILIES = (*FAMILIES, *_CELL_INDEX)
 
 
 def families(context: Context, names: tuple[str, ...] = _ALL_FAMILIES, held_out: bool = False) -> dict[str, list[Head]]:
-    """The best heads of each family that this model can have. Index heads at cells join those at delimiters.
-    With `held_out` they come from the choosing tables alone.
+    """The best heads of each family that this model can have, if they score above 0: a tie at 0 says nothing of
+    a head. Index heads at cells join those at delimiters. With `held_out` they come from the choosing tables alone.
     """
     found: dict[str, list[Head]] = {}
     for name in names:
@@ -27,7 +28,13 @@ def families(context: Context, names: tuple[str, ...] = _ALL_FAMILIES, held_out:
             ranking = (context.chosen if held_out else context.results.ranking)(f"{name}-heads")
         except NotApplicableError:
             continue
-        found.setdefault(name.removesuffix("-cell"), []).extend(ranking.top(context.settings.top))
+        except (NoExamplesError, InconclusiveError) as reason:
+            if held_out:
+                raise
+            warnings.warn(f"No head is labelled {name}. {reason}", CellmechWarning, stacklevel=2)
+            continue
+        best = [head for head in ranking.top(context.settings.top) if ranking.data[ranking.ranked_by][head] > 0]
+        found.setdefault(name.removesuffix("-cell"), []).extend(best)
     return found
 
 

@@ -1,6 +1,5 @@
 """A study's steps run on demand, with nothing written to disk."""
 
-import warnings
 from typing import Any
 
 from cellmech.analyses.circuit import find_circuit, halves
@@ -9,7 +8,6 @@ from cellmech.analyses.patching import counterfactuals
 from cellmech.engine.adapter import Model
 from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
-from cellmech.errors import CellmechWarning, NoExamplesError
 from cellmech.results.result import Ranking, Result
 from cellmech.results.saved_run import Evidence
 from cellmech.study.circuits import families
@@ -34,10 +32,6 @@ class UnsavedStudy(Evidence):
         model, settings = self._context.model, self._context.settings
         pairs = counterfactuals(model, self._context.examples, change, protocol, settings.seed)
         halves(pairs)  # Too few pairs are refused before the families are ranked.
-        try:
-            known = families(self._context)
-        except NoExamplesError as reason:
-            warnings.warn(f"The heads get no family labels. {reason}", CellmechWarning, stacklevel=2)
-            known = {}
+        known = families(self._context)
         with working_in(self._workspace):
             return find_circuit(model, pairs, keep, families=known, controls=settings.controls, seed=settings.seed)
