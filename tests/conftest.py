@@ -133,3 +133,17 @@ def open_page():
 
         yield opened
         browser.close()
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line, and gives its status, stdout and the lines of stderr."""
+    from cellmech.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return status, out, err.strip().splitlines()
+
+    return run

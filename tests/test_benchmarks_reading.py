@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cellmech import load_run
 from cellmech.errors import CellmechWarning, InputError
 from cellmech.tasks.benchmarks import BENCHMARKS, is_correct, read_benchmark
 
@@ -84,17 +85,32 @@ VALID = {"wtq": wtq(), "hitab": hitab(), "aitqa": aitqa(), "tabfact": tabfact(),
 REQUIRED = [(name, path) for name in VALID for path in VALID[name] if path != "data/test_samples.jsonl"]
 
 
+def write(folder, contents):
+    for relative, text in contents.items():
+        path = Path(folder, relative)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
 def read(name, contents, **options):
     with tempfile.TemporaryDirectory() as folder:
-        for relative, text in contents.items():
-            path = Path(folder, relative)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        write(folder, contents)
         return read_benchmark(name, folder, **options)
 
 
 def table_of(name, contents):
     return read(name, contents)[0].table
+
+
+def test_a_study_asks_the_questions_of_every_benchmark_given(folder_of, command, tmp_path):
+    for name, contents in VALID.items():
+        write(tmp_path / name, contents)
+    given = [word for name in VALID for word in ("--benchmark", f"{name}={tmp_path / name}")]
+    options = ["--only", "dynamics,depth", "--tables", 2, "--out", tmp_path / "run"]
+    assert command("study", "--model", folder_of("llama"), *given, *options)[0] == 0
+    run, asked = load_run(tmp_path / "run"), {name: read(name, VALID[name]) for name in VALID}
+    assert run["effective-depth"].data["count"].sel(task="maths").sum() == len(asked.pop("gsm8k"))
+    assert set(run["attention-dynamics"].data["example"].values) == {q.id for own in asked.values() for q in own}
 
 
 def test_wtq_question():

@@ -146,7 +146,12 @@ def built(as_reported):
             "ratio", [pick([0.4, 0.2, 0.4], [0.1, 0.8, 0.1])] * 6, layer=LAYERS, segment=["system", "table", "template"]
         )
         | each("entropy", pick(thirds(5, 4, 5), thirds(5, 4, 3)), layer=LAYERS)
-        | each("contribution", thirds([1, 1], [1, 2], pick([1, 3], [4, 3])), layer=LAYERS, origin=["system", "table"]),
+        | each(
+            "contribution",
+            thirds([1, 1, 1], [1, 1, 2], pick([1, 1, 3], [1, 4, 3])),
+            layer=LAYERS,
+            origin=["system", "template", "table"],
+        ),
         "attention-answers": each("focus", pick(thirds(0.05, 0.4, 0.2), thirds(0.5, 0.4, 0.2)), layer=LAYERS)
         | each("focus_chance", 0.05)
         | rates("accuracy", 0.5)

@@ -19,10 +19,14 @@ from cellmech.analyses.retrieval_heads import compare_retrieval_heads, rank_retr
 from cellmech.analyses.table_experts import find_experts, random_experts, reroute_experts
 from cellmech.analyses.table_masking import mask_table, quarters
 from cellmech.errors import InputError, NoExamplesError
+from cellmech.figures.registry import view
+from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.statistics import drawn_auroc, summarise
 from cellmech.study.closer_look import thinned
 from cellmech.study.settings import settings_for
+from cellmech.tables.formats import FORMATS, render
+from cellmech.tables.table import Merge
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.questions import SEGMENTS, Limits, pose, reasoning_ended, segment_of_tokens
 from cellmech.tasks.tokens import Encoder
@@ -46,12 +50,15 @@ SHORT = Limits(2, 2)
         (OPEN, False, " |", "no final answer", ""),
         (LIST, False, " Japan | China", "right", "Japan | China"),
         (LIST, False, " Japan", "wrong", "Japan"),
-        (FACT, False, " True, it did.", "right", "True, it did."),
+        (FACT, False, " True, it did.", "right", "True"),
         (OPEN, True, " So.\nAnswer: The nation is China.", "in a sentence", "The nation is China."),
         (OPEN, True, " So.\nAnswer: The nation is Japan.", "wrong", "The nation is Japan."),
         (FACT, False, " false", "wrong", "false"),
-        (FACT, False, " The statement is true", "right", "The statement is true"),
-        (FACT, False, " That is not true", "wrong", "That is not true"),
+        (FACT, False, " The statement is true", "right", "true"),
+        (FACT, False, " That is not true", "wrong", "not true"),
+        (FACT, False, " That isn't true", "wrong", "isn't true"),
+        (FACT, True, " So.\nAnswer: <true or false>", "no final answer", ""),
+        (FACT, True, " So.\nAnswer: **False**, as row 2 shows.", "wrong", "False"),
         (FACT, False, " China won", "no final answer", ""),
         (OPEN, True, " To find the answer:\n1. Look.\nAnswer: China\n", "right", "China"),
         (OPEN, True, " Not Japan.\n**Final Answer:** China\n", "right", "China"),
@@ -71,14 +78,41 @@ def test_a_cell_copied_with_its_escapes_is_right(format, said):
     assert pose(Question("q", "generated", "?", ("AT&T|x",), OPEN.table), format).read(said).outcome == "right"
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_quotes_and_backslashes_copied_from_any_format_are_right(format):
+    text = 'the "A" \\ side'
+    written = render(cm.Table(("song", "year"), ((text, "1"),)), format)
+    copied = written[slice(*written.spans["cell", 0, 0])]
+    assert pose(Question("q", "generated", "?", (text,), TABLE), format).read(copied).items == (text,)
+
+
+def test_a_count_that_equals_a_cell_is_no_lookup():
+    counted = Question("count", "wtq", "How many races did Japan enter?", ("7",), TABLE)
+    assert counted.answer_cell is None and replace(counted, question="What is Japan's gold?").answer_cell == (1, 1)
+
+
+@pytest.mark.parametrize(("format", "cells"), [("html", 6), ("markdown", 8)])
+def test_a_merged_cell_counts_as_often_as_it_is_written(format, cells, llama):
+    table = cm.Table(("team", "city"), [(name, "Oslo") for name in "abc"], merges=[Merge(0, 1, 2, 1)])
+    data = match_attention(llama, [Question("q", "wtq", "Where?", ("Oslo",), table)], format=format, limits=SHORT).data
+    assert float(data["answer_chance"].sel(top=1)) == pytest.approx((cells - 5) / cells)
+
+
+def test_depth_counts_the_responses_that_were_cut_off(llama):
+    result = measure_depth(llama, [OPEN, FACT], [SUM], limits=SHORT)
+    assert result.data["count"].sel(ending="cut off").to_numpy().tolist() == [2, 1]
+    assert "1 of 1 responses" in view(result).finding(result)
+
+
 def test_arithmetic_ends_only_at_its_own_marker():
     assert not reasoning_ended("Answer: 18\n", arithmetic=True) and reasoning_ended("#### 18\n", arithmetic=True)
 
 
 def test_an_unfinished_answer_is_cut_off_even_if_it_looks_right():
     assert pose(OPEN).read(" China", finished=False).outcome == "cut off"
-    texts = ("So.\n", "So.\nAnswer:\n", "Answer: Chi", "Answer:\nChina\n", "#### 10", "#### 1018\n")
-    assert [reasoning_ended(text) for text in texts] == [False, False, False, True, False, True]
+    texts = ("So.\n", "So.\nAnswer:\n", "Answer: Chi", "Answer:\nChina\n", "#### 1. Find the row\n")
+    assert [reasoning_ended(text) for text in texts] == [False, False, False, True, False]
+    assert not reasoning_ended("#### 10", arithmetic=True)
 
 
 @pytest.mark.parametrize("style", ["byte-level", "sentencepiece"])
@@ -266,6 +300,24 @@ def test_a_ranking_overlaps_wholly_with_itself_and_not_with_another_models(llama
     assert compare_retrieval_heads(heads, {"itself": heads}, top=1).data["layer_chance"] == 1 / 4
     with pytest.raises(InputError, match="other weights"):
         compare_retrieval_heads(rank_retrieval_heads(model_of("qwen2"), 1, sentences=1), {"table": heads})
+
+
+def test_heads_that_copy_nothing_are_no_retrieval_heads(llama):
+    """Two heads copy, and both are among the other ranking's best three. No third is taken from the ties at 0."""
+    like = rank_table_heads(llama, cm.generate(4, 2, 2), limits=SHORT)
+    scores = xr.zeros_like(like.data[f"{like.ranked_by}_by_example"])
+
+    def ranking(*heads):
+        own = scores.copy()
+        for layer, head in heads:
+            own.loc[{"layer": layer, "head": head}] = 0.5
+        return replace(like, data=xr.Dataset(estimate(like.ranked_by, own)))
+
+    other = {"table": ranking((1, 1), (2, 2), (2, 3))}
+    data = compare_retrieval_heads(ranking((2, 2), (2, 3)), other, top=3).data
+    assert [data[name].item() for name in ("overlap", "overlap_low", "top_score", "layer_chance")] == [1, 1, 0.5, 0.5]
+    none = compare_retrieval_heads(ranking(), other, top=3)
+    assert none.data["overlap"].isnull() and none.provenance["heads"] == [] and "No head" in view(none).finding(none)
 
 
 def test_thinning_is_seeded_and_takes_evenly_from_each_benchmark():

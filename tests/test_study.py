@@ -13,26 +13,12 @@ import xarray as xr
 from filelock import FileLock
 
 import cellmech as cm
-from cellmech.cli import main
 from cellmech.cli.heads import RANKINGS
 from cellmech.engine import packed
 from cellmech.study.plan import STEPS, plan
 from cellmech.study.settings import settings_for
 
 STAFF = Path(__file__).parent.parent / "data" / "samples" / "staff.csv"
-
-
-@pytest.fixture
-def command(capsys):
-    """Runs the command line, and gives its status, stdout and the lines of stderr."""
-
-    def run(*arguments):
-        capsys.readouterr()
-        status = main([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        return status, out, err.strip().splitlines()
-
-    return run
 
 
 @pytest.fixture
@@ -99,6 +85,12 @@ def test_the_report_draws_offline(random_study, open_page, command, tmp_path, se
     figures = page.locator(".plotly-graph-div").count()
     page.wait_for_function(f"document.querySelectorAll('.js-plotly-plot .main-svg:first-child').length == {figures}")
     assert figures >= (5 if several else 50) and errors == requests == []
+    if several:
+        drawn = page.locator(".js-plotly-plot").evaluate_all(
+            "plots => plots.flatMap(plot => plot._fullData.map(line => [...line.y ?? []]))"
+        )
+        ratio = cm.load_run(random_study)["attention-dynamics"].data["ratio"].sel(segment="table").values
+        assert sum(line == pytest.approx(ratio.tolist(), abs=1e-3) for line in drawn) == 2
     assert page.locator("h2").first.inner_text() == "Verdicts" and page.locator("h1 b").count() == 0
     page.close()
 

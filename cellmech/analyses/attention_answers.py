@@ -31,6 +31,16 @@ def lowest_band(entropy: Float[np.ndarray, " layer"]) -> list[int]:
     return list(range(start, start + width))
 
 
+def _as_written(posed: Posed, row: Record) -> Record:
+    """HTML writes a merged block once, so its tokens are one cell and not one for each place that it covers."""
+    assert posed.question.table is not None
+    origins = block_origins(posed.question.table.merges if posed.format == "html" else ())
+    kept = [origins.get((r, c), (r, c)) == (r, c) for r, c in row["cells"].tolist()]
+    return {**row, "cells": row["cells"][kept]} | {
+        key: row[key][..., kept] for key in ("cell_attention", "cell_tokens")
+    }
+
+
 def _holding(posed: Posed, row: Record) -> dict[str, Bool[np.ndarray, " cell"]]:
     """Which of the record's cells are the right one, and which say what the model said."""
     table, cells = posed.question.table, [(int(r), int(c)) for r, c in row["cells"]]
@@ -82,7 +92,8 @@ def match_attention(
     posed = [pose(question, format, limits=limits) for question in questions]
     analysis.excluded |= {p.question.id: "its answer is not one cell" for p in posed if p.cell is None}
     (records,) = observe(analysis, [one for one in posed if one.cell is not None])
-    by_id, rows = {one.question.id: one for one in posed}, records.rows
+    by_id = {one.question.id: one for one in posed}
+    rows = [_as_written(by_id[name], row) for name, row in zip(records.ids, records.rows, strict=True)]
     entropy = records.stack("entropy", layer=analysis.layers)
     band = list(layers or lowest_band(entropy.mean("example").to_numpy()))
     analysis.settings["layers"] = band

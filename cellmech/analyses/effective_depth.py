@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from cellmech.analyses.observing import begin, by_task, observe, side_by_side
+from cellmech.analyses.observing import begin, by_task, observe, outcome_measures, side_by_side
 from cellmech.engine.adapter import Model
 from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
@@ -31,7 +31,8 @@ def measure_depth(
     limits: Limits = LIMITS,
 ) -> Result:
     """`kl` and `top_overlap` between each layer's lens and the output, for each task. `depth` is the first
-    layer whose mean overlap exceeds its threshold, or whose mean KL is under its threshold in nats.
+    layer whose mean overlap exceeds its threshold, or whose mean KL is under its threshold in nats. `count` has
+    each task's outcomes; a response that is cut off is read as far as it got.
 
     With `maths`, `depth_gap` is each task's depth less that of maths. Maths is always worked step by step,
     so `reasoning=True` adds the table questions in that style too, to compare like with like.
@@ -52,4 +53,6 @@ def measure_depth(
     settled = {"overlap": drawn_means(overlap) > overlap_threshold, "kl": drawn_means(kl) < kl_threshold}
     depth = first_layer(side_by_side("rule", settled)).where(drawn_means(kl).notnull().all("layer"))
     gap = summarise("depth_gap", depth - depth.sel(task="maths", drop=True)) if maths else {}
-    return analysis.result(estimate("top_overlap", overlap) | estimate("kl", kl) | summarise("depth", depth) | gap)
+    counts = {task: outcome_measures(records.stack("outcome"))["count"] for task, records in tasks.items()}
+    curves = estimate("top_overlap", overlap) | estimate("kl", kl)
+    return analysis.result(curves | summarise("depth", depth) | gap | {"count": side_by_side("task", counts)})

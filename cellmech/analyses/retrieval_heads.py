@@ -1,7 +1,7 @@
 """Which heads copy from prose, and are they the ones that carry a table? (CLK E.1)"""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.errors import InputError
 from cellmech.results.heads import overlap
 from cellmech.results.intervals import estimate
-from cellmech.results.result import Ranking, Result, check_same_model
+from cellmech.results.result import Head, Ranking, Result, check_same_model
 from cellmech.tasks.needles import Needle, hide_needles
 from cellmech.tasks.tokens import Tokens
 
@@ -61,34 +61,34 @@ def rank_retrieval_heads(model: Model, n: int = 32, *, sentences: int = 40, seed
     return analysis.ranking(variables, by="score")
 
 
-def _same_layer_chance(first: Ranking, second: Ranking, k: int) -> float:
+def _same_layer_chance(first: Sequence[Head], second: Sequence[Head], n_heads: int) -> float:
     """The overlap expected if each list kept its layers, and drew its heads at random within them."""
-    own, other = (Counter(head.layer for head in ranking.top(k)) for ranking in (first, second))
-    return sum(count * other[layer] for layer, count in own.items()) / first.data.sizes["head"] / k
+    own, other = (Counter(head.layer for head in heads) for heads in (first, second))
+    return sum(count * other[layer] for layer, count in own.items()) / n_heads / max(1, len(first))
 
 
 def compare_retrieval_heads(retrieval: Ranking, others: Mapping[str, Ranking], *, top: int | None = None) -> Result:
     """The `overlap` of the `top` retrieval heads with the `top` of each other ranking: 32 as in CLK, or
     a quarter of a smaller model's heads. Deep heads write larger vectors, so `layer_chance` is the control.
+    A head that scores 0 is no retrieval head, so that list may be shorter, and with none the overlap is missing.
     """
     scores = retrieval.data[retrieval.ranked_by]
     k = min(TOP_HEADS, max(1, scores.size // 4)) if top is None else top
     if not others:
         raise InputError("Give at least one ranking to compare the retrieval heads with.")
-    found, maps = {}, {}
+    best, found, maps = [head for head in retrieval.top(k) if scores[head] > 0], {}, {}
     for name, other in others.items():
         check_same_model(other, retrieval.provenance["model"], f"The ranking {name!r}")
         maps[name] = other.data[other.ranked_by].transpose("layer", "head")
         if maps[name].shape != scores.shape:
             raise InputError(f"The ranking {name!r} leaves out some layers; rank the heads of all of them.")
-        found[name] = overlap(retrieval, other, k)
-        found[name]["layer_chance"] = xr.DataArray(_same_layer_chance(retrieval, other, k))
+        chance = xr.DataArray(_same_layer_chance(best, other.top(k), scores.sizes["head"]))
+        found[name] = overlap(retrieval, other, k, len(best)) | {"layer_chance": chance}
     variables = {
-        measure: side_by_side("ranking", {name: own[measure] for name, own in found.items()})
+        measure: side_by_side("ranking", {name: own[measure] for name, own in found.items()}).where(bool(best))
         for measure in next(iter(found.values()))
     }
-    best = retrieval.top(k)
-    by_needle = retrieval.at(best)[f"{retrieval.ranked_by}_by_example"].mean("rank")
+    by_needle = retrieval.at(best or retrieval.top(k))[f"{retrieval.ranked_by}_by_example"].mean("rank")
     variables |= estimate("top_score", by_needle) | {"importance": side_by_side("ranking", maps)}
     notes = {"settings": retrieval.settings | {"top": k}, "heads": [list(head) for head in best]}
     provenance = {key: value for key, value in retrieval.provenance.items() if key != "ranked_by"} | notes

@@ -106,13 +106,14 @@ def attention_narrows_in_the_middle(evidence: Evidence) -> list[Check]:
 
 @_of_a_reader("CLK 4.2, Takeaway 2", "the table's contribution peaks late; the system prompt's stays low")
 def table_contribution_grows(evidence: Evidence) -> list[Check]:
-    """The table contributes most in late layers, and there more than the system prompt does."""
+    """The table contributes most in late layers, and there more than the system prompt or the template does."""
     early, middle, late = _by_third(evidence["attention-dynamics"].data["contribution_by_example"])
     early, middle, table = (third.sel(origin="table", drop=True) for third in (early, middle, late))
     return [
         above("late less early", table - early, 0),
         above("late less middle", table - middle, 0),
         above("late, less the system prompt's", table - late.sel(origin="system", drop=True), 0),
+        above("late, less the template's, which holds the sink", table - late.sel(origin="template", drop=True), 0),
     ]
 
 

@@ -81,7 +81,8 @@ def heads(
         _check_stored(tables=tables, rows=rows, columns=columns, seed=seed, chat=chat)
         ranking = load_run(run).ranking(f"{by}-heads")
     else:
-        settings = _settings(rows, columns, tables=tables, seed=seed, format=table_format, chat=chat, top=top)
+        sizes = {"tables": tables, "questions": tables, "top": top}
+        settings = _settings(rows, columns, seed=seed, format=table_format, chat=chat, **sizes)
 
         from cellmech.engine.loading import load_model
         from cellmech.study.unsaved import UnsavedStudy
@@ -94,6 +95,8 @@ def heads(
         stability = f"{ranking.stability(top)} of the top {top} are the same in two halves of the tables"
     except NoExamplesError:
         stability = "One table is too few to say how stable the ranking is"
+    if ties := int((ranking.at(ranking.top(top))[ranking.ranked_by] == 0).sum()):
+        stability = f"{ties} of the top {top} score 0, so their order means nothing"
     print(f"Ranked by {ranking.ranked_by}; {ranking.counts()}. {stability}.", file=sys.stderr)
     if out:
         ranking.save(out)

@@ -11,7 +11,7 @@ from cellmech.results.result import Result
 def _overlap_figures(result: Result) -> dict[str, go.Figure]:
     figures = {}
     for name, data in by_label(result.data, "ranking").items():
-        title = f"Scores of the {literal(name)}; top {result.settings['top']} retrieval heads boxed"
+        title = f"Scores of the {literal(name)}; top {len(result.provenance['heads'])} retrieval heads boxed"
         signed = bool((data["importance"] < 0).any())
         figure = heatmap(data, "importance", "head", "layer", title, centred=signed)
         figures[name] = box_heads(figure, result.provenance["heads"])
@@ -19,10 +19,12 @@ def _overlap_figures(result: Result) -> dict[str, go.Figure]:
 
 
 def _overlap_finding(result: Result) -> str:
+    if not (count := len(result.provenance["heads"])):
+        return "No head copies any of the password, so there are no retrieval heads to compare."
     found = [
-        f"The top {result.settings['top']} retrieval heads and {name} have {in_words(data, 'overlap', '.0%')} in "
-        f"common; random heads would have {float(data['overlap_chance']):.0%}, and random heads of the same "
-        f"layers {float(data['layer_chance']):.0%}."
+        f"Of the top {count} retrieval heads, {in_words(data, 'overlap', '.0%')} are among the top "
+        f"{result.settings['top']} {name}; for random heads it would be {float(data['overlap_chance']):.0%}, and for "
+        f"random heads of the same layers {float(data['layer_chance']):.0%}."
         for name, data in by_label(result.data, "ranking").items()
     ]
     return f"{' '.join(found)} Those retrieval heads score {in_words(result.data, 'top_score')} on average."

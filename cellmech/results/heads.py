@@ -69,16 +69,18 @@ def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None)
     return Result("overlap", data, provenance | heads | {"settings": {"top": top}, "format_version": 1})
 
 
-def overlap(first: Ranking, second: Ranking, k: int) -> dict[str, xr.DataArray]:
+def overlap(first: Ranking, second: Ranking, k: int, own: int | None = None) -> dict[str, xr.DataArray]:
     """The share of heads that two top-`k` lists have in common, with `overlap_chance` for random lists.
+    With `own` the first list is only that long, and the share is of its heads.
 
     Resampling adds noise to both rankings, which lowers their agreement, so the interval is widened where
     needed to include the measured value.
     """
     if k > (fewest := min(int(one.data[one.ranked_by].count()) for one in (first, second))):
         raise InputError(f"Cannot compare the top {k}, since one ranking has only {fewest} heads; ask for fewer.")
-    value = len(set(first.top(k)) & set(second.top(k))) / k
-    low, high = np.quantile((_top_in_draws(first, k) & _top_in_draws(second, k)).sum(1) / k, [0.025, 0.975])
+    own = own or k
+    value = len(set(first.top(own)) & set(second.top(k))) / own
+    low, high = np.quantile((_top_in_draws(first, own) & _top_in_draws(second, k)).sum(1) / own, [0.025, 0.975])
     chance = k / first.data[first.ranked_by].size
     found = {"": value, "_low": min(low, value), "_high": max(high, value), "_chance": chance}
     return {f"overlap{end}": xr.DataArray(float(number)) for end, number in found.items()}

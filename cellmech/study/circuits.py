@@ -35,7 +35,7 @@ def families(context: Context, names: tuple[str, ...] = _ALL_FAMILIES, held_out:
             continue
         best = [head for head in ranking.top(context.settings.top) if ranking.data[ranking.ranked_by][head] > 0]
         found.setdefault(name.removesuffix("-cell"), []).extend(best)
-    return found
+    return {name: heads for name, heads in found.items() if heads}
 
 
 def _circuit(axis: Axis, context: Context) -> Result:

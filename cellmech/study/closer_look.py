@@ -84,7 +84,7 @@ def _on_all(analysis: Callable[..., Result]) -> Callable[[Context], Result]:
 
 def needle_sizes(settings: Settings) -> tuple[int, int]:
     """How many needles, and how many sentences around each."""
-    return (16, 25) if settings.quick else (min(200, settings.questions), 100)
+    return (max(16, settings.questions), 25) if settings.quick else (min(200, settings.questions), 100)
 
 
 def _retrieval(context: Context) -> Result:

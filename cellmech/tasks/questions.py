@@ -36,6 +36,9 @@ _MARKED = re.compile(r"(?:^|[.!?] )[ *#]*(?:(?:the )?final )?answer\**:[\s*]*([^
 _IN_PROSE = re.compile(r"answer is\b[:\s*]*([^:\s*].*)", re.IGNORECASE)
 _NUMBER = re.compile(r"####\s*\$?(-?\d[\d,]*(?:\.\d+)?)")
 _WHOLE_VERDICT = re.compile(r"[\s*]*(?:true|false)\**[.,!]", re.IGNORECASE)
+_LATER_VERDICT = re.compile(r"\b(not |\w+n['’]t )?(true|false)\b", re.IGNORECASE)
+_ECHOED_FORM = re.compile(r"\W*true or false", re.IGNORECASE)
+_WORD = re.compile(r"\w+")
 _FIRST_LINE = re.compile(r"\s*(\S.*)")
 
 
@@ -129,13 +132,16 @@ class Posed:
         else:
             line = _FIRST_LINE.match(response)
             found = line and (_IN_PROSE.search(response, 0, line.end()) or line)
-        items = _items(found[1], self.format) if found else ()
+        if not found:
+            return Answer("no final answer")
         if self.question.source == "tabfact":
-            items = _verdict(" ".join(items))
-        if not found or not items:
+            items, span = _verdict(response, *found.span(1))
+        else:
+            items, span = _items(found[1], self.format), Span(*found.span(1))
+        if not items:
             return Answer("no final answer")
         miss = "in a sentence" if self._sentence_holds_answer(found[1]) else "wrong"
-        return Answer("right" if is_correct(self.question, items) else miss, items, Span(*found.span(1)))
+        return Answer("right" if is_correct(self.question, items) else miss, items, span)
 
     def _sentence_holds_answer(self, line: str) -> bool:
         """No benchmark accepts such a reply, but it is a failure of format rather than of reading."""
@@ -146,25 +152,35 @@ class Posed:
         return found and len(line.split()) > len(" ".join(answers).split()) + 1
 
 
+def _unescaped(text: str, format: str) -> str:
+    if format == "html":
+        return html.unescape(text)
+    return text.replace('""', '"') if format == "csv" else re.sub(r'\\(["\\])', r"\1", text)
+
+
 def _items(line: str, format: str) -> tuple[str, ...]:
     """A cell may be copied with the format's escapes, which are undone."""
-    parts = [part.replace("<br>", " ").replace("\\|", "|") for part in re.split(r"(?<!\\)\|", line)]
-    parts = [html.unescape(part) for part in parts] if format == "html" else parts
+    parts = [_unescaped(part.replace("<br>", " ").replace("\\|", "|"), format) for part in re.split(r"(?<!\\)\|", line)]
     return tuple(filter(None, (part.strip().strip("*`").removesuffix(".").strip("*` ") for part in parts)))
 
 
-def _verdict(line: str) -> tuple[str, ...]:
-    """An opening true, false, yes, no, 1 or 0; or else a later true or false, which "not" reverses."""
-    first = re.findall(r"\w+", line)[:1]
+def _verdict(response: str, start: int, end: int) -> tuple[tuple[str, ...], Span]:
+    """An opening true, false, yes, no, 1 or 0; or else a later true or false, which "not" reverses. The span is
+    the verdict's alone, without any explanation.
+    """
+    if echo := _ECHOED_FORM.match(response, start, end):
+        start = echo.end()
+    first = _WORD.search(response, start, end)
     if first and any(tabfact_matches(label, first[0]) for label in "01"):
-        return (first[0],)
-    later = re.search(r"\b(not )?(true|false)\b", line, re.IGNORECASE)
-    return (str((later[2].lower() == "true") != bool(later[1])).lower(),) if later else ()
+        return (first[0],), Span(*first.span())
+    if later := _LATER_VERDICT.search(response, start, end):
+        return (str((later[2].lower() == "true") != bool(later[1])).lower(),), Span(*later.span())
+    return (), Span(0, 0)
 
 
 def reasoning_ended(response: str, arithmetic: bool = False) -> bool:
     """Whether the line with the final answer is complete."""
-    found = _NUMBER.search(response) or (None if arithmetic else _MARKED.search(response))
+    found = (_NUMBER if arithmetic else _MARKED).search(response)
     return found is not None and "\n" in response[found.end() :]
 
 

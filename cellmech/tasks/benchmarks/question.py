@@ -1,5 +1,6 @@
 """A question with its gold answer, and whether a prediction is right."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ _RULES = {
     "gsm8k": scoring.gsm8k_matches,
     "generated": scoring.aitqa_matches,
 }
+_COUNTING = re.compile(r"\b(how many|number of)\b", re.IGNORECASE)
 _SOURCES = ("wtq", *_RULES)
 
 
@@ -48,9 +50,12 @@ class Question:
     def answer_cell(self) -> tuple[int, int] | None:
         """The (row, column) of the only body cell or merged block that would be scored as the answer.
 
-        This goes by text alone, so a count that happens to equal one cell points at that cell.
+        This goes by text. WikiTableQuestions has many counts, which often equal some row's number, so there a
+        question that may ask for one has no cell.
         """
         if self.table is None or len(self.answers) != 1 or self.source in ("tabfact", "gsm8k"):
+            return None
+        if self.source == "wtq" and self.answers[0].isdecimal() and _COUNTING.search(self.question):
             return None
         origins = block_origins(self.table.merges)
         matches = {
