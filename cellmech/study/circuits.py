@@ -52,7 +52,8 @@ def _sufficiency(axis: Axis, context: Context) -> Result:
 
 
 def _note(settings: Settings) -> str:
-    return "Two headers are swapped." + f" Thinned to {settings.swap_pairs} tables." * bool(settings.swap_pairs)
+    thinned = settings.swap_pairs is not None and settings.swap_pairs < settings.tables
+    return "Two headers are swapped." + f" Thinned to at most {settings.swap_pairs} tables." * thinned
 
 
 STEPS = [
