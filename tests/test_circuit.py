@@ -20,6 +20,7 @@ from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
 from cellmech.engine.sweeps import contrasts
 from cellmech.engine.trace import Run
+from cellmech.figures.registry import view
 from cellmech.results.intervals import estimate
 from cellmech.results.saved_run import Evidence
 from cellmech.study.circuits import families
@@ -277,6 +278,17 @@ def test_a_planted_circuit_is_recovered_without_its_decoys(planted):
     with pytest.raises(cm.CellmechError, match="only 2 heads"):
         cm.compare_rankings(found, found, top=3)
     assert found.data["necessity"].min() > 1 and found.data["removal_cost"] > 0.99
+
+
+def test_the_whole_model_is_not_called_a_circuit(planted, monkeypatch):
+    found = cm.find_circuit(planted, word_pairs(4))
+    assert view(found).finding(found).startswith("These 2 of 12 heads keep")
+    monkeypatch.setattr("cellmech.analyses.circuit._first_enough", lambda analysis, pairs, order, sizes: sizes[-1])
+    monkeypatch.setattr("cellmech.figures.circuit._DRAWN", 5)
+    whole = cm.find_circuit(planted, word_pairs(4))
+    assert len(whole.top()) == 12 and view(whole).finding(whole).startswith("No circuit was found")
+    bars = whole.figures()["necessity"]
+    assert list(bars.data[0].y) == list(map(str, whole.top(5))) and "5 most necessary of 12" in bars.layout.title.text
 
 
 def test_where_no_head_is_needed_the_circuit_is_empty(folder_of, tmp_path):

@@ -10,6 +10,8 @@ from cellmech.results.result import Head, Ranking, Result, by_score
 
 _ENDS = ("", "_low", "_high")
 _LISTED = 8
+# More heads than this cannot be named legibly in a figure.
+_DRAWN = 40
 
 
 def _by_region(values: xr.DataArray, title: str) -> go.Figure:
@@ -82,7 +84,8 @@ def _curve(result: Result) -> go.Figure:
     add_line(figure, data, "curve", "the search's heads", COLOURS[0])
     add_line(figure, data, "random_curve", "matched random heads", COLOURS[1], "dash")
     for level, name in ((result.settings["keep"], "asked for"), (float(result.data["empty_faithfulness"]), "no heads")):
-        figure.add_hline(level, line={"color": GREY, "dash": "dot", "width": 1}, annotation_text=name)
+        label = {"annotation_text": name, "annotation_position": "top left"}
+        figure.add_hline(level, line={"color": GREY, "dash": "dot", "width": 1}, **label)
     if size:
         found, marker = [float(result.data["faithfulness"])], {"size": 13, "symbol": "star", "color": "#111"}
         figure.add_scatter(x=[size], y=found, mode="markers", marker=marker, name=f"the circuit: {size} heads")
@@ -92,9 +95,11 @@ def _curve(result: Result) -> go.Figure:
 def _places(result: Result, heads: list[Head]) -> go.Figure:
     """The circuit's estimates by layer and region, with each head named where its own is largest."""
     own = result.data["region_estimate"].where(result.data["necessity"].notnull())
-    figure = _by_region(own.sum("head", min_count=1), "The circuit by layer and region (estimates); numbers are heads")
+    named = "heads" if len(heads) <= _DRAWN else f"its {_DRAWN} most necessary heads"
+    title = f"The circuit by layer and region (estimates); numbers are {named}"
+    figure = _by_region(own.sum("head", min_count=1), title)
     names = np.full((own.sizes["layer"], own.sizes["region"]), "", dtype=object)
-    for head in sorted(heads):
+    for head in sorted(heads[:_DRAWN]):
         names[head.layer, int(abs(own[head]).argmax("region"))] += f" {head.head}"
     return figure.update_traces(text=names.tolist(), texttemplate="%{text}", textfont_size=9)
 
@@ -102,10 +107,12 @@ def _places(result: Result, heads: list[Head]) -> go.Figure:
 def _necessities(result: Result, heads: list[Head]) -> go.Figure:
     """One colour for each combination of families would be too many, so they are in the labels."""
     assert isinstance(result, Ranking)
+    title = "Each head's necessity" if len(heads) <= _DRAWN else f"The {_DRAWN} most necessary of {len(heads)} heads"
+    heads = heads[:_DRAWN]
     families, labelled = list(map(result.families_of, heads)), bool(result.provenance["families"])
     labels = [f"{head} {', '.join(own)}".strip() for head, own in zip(heads, families, strict=True)]
     value, low, high = (np.array([float(result.data["necessity" + end][head]) for head in heads]) for end in _ENDS)
-    title = "Each head's necessity" + "; orange heads are in no family" * labelled
+    title += "; orange heads are in no family" * labelled
     figure = canvas(title, "faithfulness lost without it", "", 130 + 15 * len(heads))
     figure.add_bar(
         x=value,
@@ -130,6 +137,14 @@ def _some(heads: list[Head]) -> str:
 def _circuit_finding(result: Result) -> str:
     notes, heads = result.provenance, by_score(result.data["necessity"])
     sentences = [_faithfulness_finding(result)]
+    if len(heads) == result.data["necessity"].size:
+        sentences = [
+            f"No circuit was found: on the {len(notes['chosen_on'])} choosing tables, no set tried of fewer than all "
+            f"{len(heads)} heads was shown to keep {result.settings['keep']:g} of the logit difference. More pairs "
+            f"would narrow the intervals. No heads keep {in_words(result.data, 'empty_faithfulness')}."
+        ]
+        heads = heads[:_DRAWN]
+        sentences.append(f"The {len(heads)} most necessary heads begin with {', '.join(map(str, heads[:_LISTED]))}.")
     if float(result.data["faithfulness"]) < result.settings["keep"]:
         sentences.append(f"On these held-out pairs that falls short of the {result.settings['keep']:g} asked for.")
     if not heads:
