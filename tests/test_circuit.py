@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 import cellmech as cm
+from cellmech.analyses.circuit import _influence
 from cellmech.analyses.head_search import most_missed
 from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.claims.registry import CLAIMS
@@ -274,10 +275,17 @@ def test_a_planted_circuit_is_recovered_without_its_decoys(planted):
     assert sorted(found.top()) == [(0, 1), (1, 2)] and found.provenance["opposing"] == [[2, 0]]
     assert float(found.data["faithfulness"]) == pytest.approx(1 / 0.8, abs=0.05)
     assert abs(found.data["empty_faithfulness"]) < 0.01 and found.data["random_faithfulness"] < 0.01
+    # The opposing head comes next by influence, ahead of those that do nothing.
+    assert float(found.data["curve"].sel(size=4)) == pytest.approx(1, abs=0.01)
     assert cm.compare_rankings(found, found).data["overlap"] == 1
     with pytest.raises(cm.CellmechError, match="only 2 heads"):
         cm.compare_rankings(found, found, top=3)
     assert found.data["necessity"].min() > 1 and found.data["removal_cost"] > 0.99
+
+
+def test_a_head_whose_effects_cancel_over_pairs_still_has_influence():
+    shares = xr.DataArray([[0.6, 0.1], [-0.2, 0.1]], dims=["example", "patch"])
+    assert _influence(shares, xr.DataArray([1, 3], dims="example")).values == pytest.approx([0.3, 0.1])
 
 
 def test_the_whole_model_is_not_called_a_circuit(planted, monkeypatch):

@@ -60,13 +60,20 @@ def _first_enough(analysis: Analysis, pairs: Sequence[Pair], order: Sequence[Hea
     return sizes[-1]
 
 
+def _influence(shares: xr.DataArray, gap: xr.DataArray) -> xr.DataArray:
+    """The size of each pair's effect, averaged. Ordering by the signed mean would leave out the heads that oppose
+    the answer or vary in sign, and the others can then no longer do their work.
+    """
+    return abs(shares).weighted(gap).mean("example")
+
+
 def _choose(analysis: Analysis, pairs: Sequence[Pair], order: list[Head], gap: xr.DataArray) -> list[Head]:
-    """Take heads in the order of their estimates until they are enough, then drop those least needed."""
+    """Take heads in order until they are enough, then drop those that make the least difference."""
     size = _first_enough(analysis, pairs, order, _doubling(len(order)))
     size = _first_enough(analysis, pairs, order, _spread(min(size, size // 2 + 1), size))
     if size < 2:
         return order[:size]
-    needed = estimate("x", necessity(analysis, pairs, order[:size]), gap)["x"].to_numpy()
+    needed = _influence(necessity(analysis, pairs, order[:size]), gap).to_numpy()
     by_need = [order[index] for index in np.argsort(-needed, kind="stable")]
     coarse = _spread(1, size)
     size = _first_enough(analysis, pairs, by_need, coarse)
@@ -87,10 +94,10 @@ def _curve(analysis: Analysis, pairs: Sequence[Pair], order: list[Head], size: i
 
 
 def _test(
-    analysis: Analysis, pairs: Sequence[Pair], circuit: list[Head], estimates: xr.DataArray
+    analysis: Analysis, pairs: Sequence[Pair], circuit: list[Head], order: list[Head], estimates: xr.DataArray
 ) -> dict[str, xr.DataArray]:
-    order, verdict = by_score(estimates), judge(analysis, pairs, circuit)
-    against, gap = [head for head in order[::-1][:OPPOSING_CANDIDATES] if estimates[head] < 0], verdict["weight"]
+    verdict, lowest = judge(analysis, pairs, circuit), by_score(-estimates)[:OPPOSING_CANDIDATES]
+    against, gap = [head for head in lowest if estimates[head] < 0], verdict["weight"]
     effect, _ = pair_sweeps.patched_effects(analysis, pairs, lambda c: [c.everywhere([h]) for h in against], against)
     return (
         estimate("necessity", on_head_grid(necessity(analysis, pairs, circuit), circuit, estimates), gap)
@@ -142,8 +149,9 @@ def find_circuit(
 
     with pair_sweeps.gaps_judged(analysis):
         estimates = attribute(analysis, choosing, regions, steps)
-        circuit = _choose(analysis, choosing, by_score(estimates["estimate"]), estimates["weight"])
-        variables = _test(analysis, testing, circuit, estimates["estimate"])
+        order = by_score(_influence(estimates["estimate_by_example"], estimates["weight"]))
+        circuit = _choose(analysis, choosing, order, estimates["weight"])
+        variables = _test(analysis, testing, circuit, order, estimates["estimate"])
     return analysis.ranking(
         variables | {name: values for name, values in estimates.items() if "example" not in values.dims},
         by="necessity",
