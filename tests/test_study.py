@@ -199,7 +199,9 @@ def test_each_ranking_prints_with_intervals_and_stability(command, random_study,
     status, out, err = command("heads", "--run", random_study, "--by", by, "--top", 4, "--format", "json")
     rows, ranking = json.loads(out), cm.load_run(random_study)[f"{by}-heads"]
     assert status == 0 and [(row["layer"], row["head"]) for row in rows] == ranking.top(4)
-    assert all(row["low"] <= row["score"] <= row["high"] for row in rows) and "of the top 4 are the same" in err[-1]
+    assert all(row["low"] <= row["score"] <= row["high"] for row in rows)
+    # A random model copies no needle, so its retrieval heads tie.
+    assert ("4 of the top 4 score 0" if by == "retrieval" else "of the top 4 are the same") in err[-1]
 
 
 @pytest.mark.parametrize("format", ["csv", "json", "nc"])
