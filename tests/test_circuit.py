@@ -109,6 +109,7 @@ def test_gradients_are_the_same_when_queries_attend_in_pieces(llama, monkeypatch
     xr.testing.assert_allclose(pieces, whole, atol=1e-3)
 
 
+@pytest.mark.skipif(tiny.HOOKED, reason="HookedTransformer cannot load granitemoe")
 def test_a_study_in_bfloat16_has_the_gradients_of_float32(folder_of):
     """A study's runner keeps a copy of the experts, through which no gradient would pass."""
     folder = folder_of("granitemoe", num_experts_per_tok=8)
