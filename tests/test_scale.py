@@ -23,6 +23,10 @@ from cellmech.cli import main
 from cellmech.engine import packed
 from cellmech.engine.runner import Runner
 from cellmech.study import forecast
+from cellmech.study.gaps import shares_with_gap
+from cellmech.study.plan import STEPS
+from cellmech.study.settings import settings_for
+from cellmech.study.worker import Worker
 
 # These make a chain of three passes that wait for each other: a ranking, a fit, and the ablation.
 ONLY = "row-ablation,probes-csv,stages-column-swap,table-formats"
@@ -190,6 +194,24 @@ def test_a_dry_run_writes_nothing_and_counts_the_work(arguments, unbroken, tmp_p
     monkeypatch.setattr(packed.PackedPass, "run", count)
     assert main(arguments(tmp_path / "run")) == 0 and 0.5 < float(hours[1]) * 3600 / sum(work) < 2
     assert main(arguments(unbroken, "--dry-run")) == 0 and "0 s for 0 analyses" in capsys.readouterr().out
+
+
+@once
+def test_a_dry_run_leaves_out_the_pairs_that_have_no_gap(folder_of, model_of, tmp_path, command, monkeypatch):
+    monkeypatch.setattr(forecast, "Rates", lambda token, step, kind=forecast.Rates: kind(1, 0))
+    settings = settings_for("paper", tables=12, rows=(3, 3), columns=(3, 3))
+    worker = Worker(model_of("llama", initializer_range=0.3), settings, tmp_path)
+    swept = len(STEPS["stages-row-swap"].run(worker.context).data["example"])
+    assert 0 < swept < 12
+    shares = shares_with_gap(worker, ["stages-row-swap", "row-circuit", "noise"])
+    assert shares == {"stages-row-swap": swept / 12, "row-circuit": swept / 12}
+
+    def hours(**weights):
+        options = ["--preset", "paper", "--rows", 3, "--columns", 3, "--only", "stages-row-swap", "--dry-run"]
+        _, out, _ = command("study", "--model", folder_of("llama", **weights), "--out", tmp_path / "run", *options)
+        return float(re.search(r"stages-row-swap +([\d.]+) h", out)[1])
+
+    assert hours(initializer_range=0.002) < 0.7 * hours(initializer_range=0.3)
 
 
 def test_a_batch_that_does_not_fit_is_halved(llama, monkeypatch):

@@ -1,7 +1,7 @@
 """What a study will cost: each step's work, counted in forward passes, at this machine's measured rate."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean
 
@@ -10,6 +10,7 @@ import psutil
 from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.study import cell_location, closer_look
 from cellmech.study.folder import open_manifest
+from cellmech.study.gaps import shares_with_gap
 from cellmech.study.plan import outdated_by
 from cellmech.study.settings import Settings
 from cellmech.study.steps import Step
@@ -18,8 +19,8 @@ from cellmech.tasks.questions import pose
 
 # Tokens from the asked names to the prompt's end, and in a lookup's answer.
 QUESTION_TOKENS, ANSWER_TOKENS = 14, 5
-# A guess at a circuit's share of the heads, which is known only afterwards.
-CIRCUIT_SHARE = 0.2
+# A guess at a circuit's share of the heads, which is known only afterwards: Granite's two have 0.29 and 0.48.
+CIRCUIT_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,11 @@ class Load:
         return count * ((passes * length + 2 * tokens * answers) * self.rates.token + tokens * self.rates.step / batch)
 
 
-def _lookup_costs(load: Load) -> dict[str, float]:
+def _lookup_costs(load: Load, with_gap: Mapping[str, float]) -> dict[str, float]:
     s, again, depth = load.settings, load.reread, load.layers / 2
     n, sets, swaps = s.tables, 1 + s.controls, min(s.tables, s.swap_pairs or s.tables)
     tail, heads = QUESTION_TOKENS / load.lookup, load.layers * load.heads
-    swap_map = 2 + depth * (1.7 if s.quick else 6)
+    swap_map = depth * (1.7 if s.quick else 6)
     wide = max(1.0, cell_location.STEERING_COLUMNS / mean(s.columns))
     steered = cell_location.steering_tables(s)
     costs = {
@@ -91,11 +92,15 @@ def _lookup_costs(load: Load) -> dict[str, float]:
             f"{axis}-index-patching": load.lookups(n / 2, again + 1 + 0.8 * sets),
             f"{axis}-ablation": load.lookups(n / 2, fills * (again + sets), 1 + fills * sets),
             f"stages-{axis}-question": load.lookups(swaps if s.quick else n, again + 3 * depth * tail),
-            f"stages-{axis}-swap": load.lookups(swaps, swap_map),
-            f"stages-{axis}-question-first": load.lookups(swaps, 1.5 * swap_map),
-            f"{axis}-sufficiency": load.lookups(min(n / 2, swaps), 3 + 2 * sets),
-            f"{axis}-circuit": load.lookups(swaps, 35 + 5 * sets + 0.6 * CIRCUIT_SHARE * heads),
         }
+        sweeps = {
+            f"stages-{axis}-swap": (swaps, swap_map),
+            f"stages-{axis}-question-first": (swaps, 1.5 * swap_map),
+            f"{axis}-sufficiency": (min(n / 2, swaps), 1 + 2 * sets),
+            f"{axis}-circuit": (swaps, 33 + 5 * sets + 0.6 * CIRCUIT_SHARE * heads),
+        }
+        for name, (pairs, passes) in sweeps.items():
+            costs[name] = load.lookups(pairs, 2 + with_gap.get(name, 1) * passes)
     return costs | {"row-index-heads": 0}
 
 
@@ -194,7 +199,9 @@ def forecast(worker: Worker, steps: Sequence[Step]) -> str:
     if "swap_pairs" in changed:
         done -= {step.name for step in steps if step.name.startswith(("stages", "steering")) or "circuit" in step.name}
     load, longest = _measure(worker)
-    costs = _lookup_costs(load) | _question_costs(load)
+    # The quick preset's sweeps are too small to be worth a sample.
+    with_gap = {} if load.settings.quick else shares_with_gap(worker, {step.name for step in steps} - done)
+    costs = _lookup_costs(load, with_gap) | _question_costs(load)
     left = {s.name: costs.get(s.name, load.lookups(load.settings.tables, 1)) for s in steps if s.name not in done}
     lines = [f"{s.name:<30}{_duration(left[s.name]) if s.name in left else 'done':>8}  {s.title}" for s in steps]
     place = "of memory" if worker.runner.adapter.device.type == "cpu" else "on the GPU"
