@@ -1,5 +1,6 @@
 """What cellmech knows about a model that it is handed: its adapter, its encoder and its identity."""
 
+import json
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -93,11 +94,14 @@ def describe(model: Model) -> dict[str, str | int]:
 
 @torch.no_grad()
 def checksum(model: Model) -> str:
-    """Of a sample from every parameter, the configuration and the tokenizer, so that the records of a model that
-    was edited or retrained are not reused.
+    """Of every weight, the configuration and the tokenizer, so that the records of a model that was edited or
+    retrained are not reused. A sample of the weights would miss an edit to one neuron.
     """
-    samples = [weight.flatten()[:: weight.numel() // 4096 + 1] for weight in model.parameters()]
+    weights = [digest(weight.flatten().view(torch.uint8).cpu().numpy()) for weight in model.parameters()]
     files = [_saved_file(model.cfg.model_name, file) for file in ("config.json", "generation_config.json")]
     configuration = [file.read_text(encoding="utf-8") for file in files if file]
-    tokenizer = model.tokenizer.get_vocab(), model.tokenizer.chat_template
-    return digest([sample.float().cpu().numpy() for sample in samples], configuration, tokenizer)
+    tokenizer = model.tokenizer
+    # Padding and truncation are left as the last call set them.
+    rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
+    ends = _adds_bos(model), tokenizer.bos_token_id, tokenizer.eos_token_id
+    return digest(weights, configuration, rules, ends, tokenizer.chat_template)
