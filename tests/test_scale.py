@@ -216,11 +216,12 @@ def test_a_dry_run_leaves_out_the_pairs_that_have_no_gap(folder_of, model_of, tm
 
 def test_a_batch_that_does_not_fit_is_halved(llama, monkeypatch):
     examples = cm.generate(8, 3, 3)
-    expected, read, sizes = cm.measure_binding(llama, examples), Runner.read, []
+    expected, read, sizes, budgets = cm.measure_binding(llama, examples), Runner.read, [], []
 
     def cramped(room):
         def reading(self, prompts):
             sizes.append(len(prompts))
+            budgets.append(self.memory)
             if len(prompts) > room:
                 raise torch.OutOfMemoryError
             return read(self, prompts)
@@ -229,7 +230,7 @@ def test_a_batch_that_does_not_fit_is_halved(llama, monkeypatch):
 
     cramped(2)
     xr.testing.assert_allclose(cm.measure_binding(llama, examples).data, expected.data, atol=1e-4)
-    assert sizes == [8, 4, 2, 2, 4, 2, 2]
+    assert sizes == [8, 4, 2, 2, 2, 2] and budgets[-1] == budgets[0] // 4
     cramped(0)
     with pytest.raises(cm.CellmechError, match="does not fit"):
         cm.measure_binding(llama, examples)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -134,15 +134,17 @@ class Analysis:
 
     def _halving(self, measure: Callable[[list[Prepared]], Sequence[Measured]], batch: list[Prepared]) -> list[Record]:
         """Where a GPU runs out of memory, this batch and all later ones are halved."""
-        try:
-            return list(map(_as_record, measure(batch)))
-        except torch.OutOfMemoryError:
-            pass
-        # Outside the handler, whose traceback would keep the failed batch's tensors alive.
-        if not self.runner.free_memory() and len(batch) == 1:
-            raise OutOfMemoryError
-        halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
-        return [record for half in halves if half for record in self._halving(measure, half)]
+        records: list[Record] = []
+        size = len(batch)
+        while part := batch[len(records) : len(records) + size]:
+            with suppress(torch.OutOfMemoryError):
+                records += [_as_record(measured) for _, measured in zip(part, measure(part), strict=True)]
+                continue
+            # Outside the handler, whose traceback would keep the failed batch's tensors alive.
+            if not self.runner.free_memory() and len(part) == 1:
+                raise OutOfMemoryError
+            size = (len(part) + 1) // 2
+        return records
 
     @torch.no_grad()
     def map(
