@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from filelock import FileLock
 import cellmech as cm
 from cellmech.cli.heads import RANKINGS
 from cellmech.engine import packed
+from cellmech.engine.models import checksum
 from cellmech.study.plan import STEPS, plan
 from cellmech.study.settings import settings_for
 
@@ -163,6 +165,49 @@ def test_bad_input_is_one_line_and_leaves_results_alone(study, folder_of, tmp_pa
         tiny.save(changed, model)
         assert "its checksum" in study(model=model)[2][-1]
     assert contents(tmp_path / "run") == before
+
+
+def test_any_one_weight_or_rule_of_the_tokenizer_changes_the_checksum(folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("llama"), tmp_path / "model")
+    model, choose = cm.load_model(folder), random.Random(0).randrange
+    sums = [checksum(model)]
+    model.tokenizer(["a", "b c"], padding=True, truncation=True, max_length=2)
+    assert checksum(model) == checksum(cm.load_model(folder)) == sums[0]
+    for weight in model.parameters():
+        weight.data[tuple(choose(size) for size in weight.shape)] += 1e-3
+        sums.append(checksum(model))
+    rules = json.loads((folder / "tokenizer.json").read_text())
+    rules["model"]["merges"].pop()
+    (folder / "tokenizer.json").write_text(json.dumps(rules))
+    sums.append(checksum(cm.load_model(folder)))
+    assert len(set(sums)) == len(sums)
+
+
+def test_remembered_options_can_be_taken_back(study, tmp_path, monkeypatch):
+    def settings(*more):
+        assert study("--only", "accuracy", *more)[0] == 0
+        stored = cm.load_run(tmp_path / "run").manifest["settings"]
+        return stored["stage_two"], bool(stored["heads"]), len(stored["benchmarks"])
+
+    (tmp_path / "heads.csv").write_text("layer,head\n1,0\n")
+    (data := tmp_path / "grade_school_math" / "data").mkdir(parents=True)
+    (data / "test.jsonl").write_text(json.dumps({"question": "1 + 1?", "answer": "#### 2"}) + "\n")
+    given = "--stage-two", "1-1", "--heads", tmp_path / "heads.csv", "--benchmark", f"gsm8k={tmp_path}"
+    assert settings(*given) == settings() == ([1, 1], True, 1)
+    (tmp_path / "heads.csv").unlink()
+    assert settings("--stage-two", "none", "--heads", "none", "--benchmark", "none") == (None, False, 0)
+    with monkeypatch.context() as patch:
+        patch.setitem(STEPS, "accuracy", replace(STEPS["accuracy"], run=lambda context: 1 / 0))
+        assert study("--only", "accuracy", "--tables", 60)[0] == 1
+    assert settings("--tables", 6) == (None, False, 0)
+
+
+def test_nothing_is_built_on_an_analysis_that_failed(study, tmp_path, monkeypatch):
+    monkeypatch.setitem(STEPS, "mover-heads", replace(STEPS["mover-heads"], run=lambda context: 1 / 0))
+    assert study("--only", "retrieval-overlap,row-circuit", "--questions", 2)[0] == 1
+    analyses = cm.load_run(tmp_path / "run").manifest["analyses"]
+    for name in ("retrieval-overlap", "row-circuit"):
+        assert analyses[name]["status"] == "skipped" and "mover-heads failed" in analyses[name]["message"]
 
 
 def test_a_rerun_never_shows_results_of_other_settings_and_remakes_lost_ones(command, study, folder_of, tmp_path):

@@ -94,7 +94,10 @@ def study(
     device: options.Device = None,
     trust_remote_code: options.Trust = False,
 ) -> None:
-    """Map how a model reads tables, and write the results and a report. Run it again to resume or extend."""
+    """Map how a model reads tables, and write the results and a report. Run it again to resume or extend.
+
+    A study remembers its options; the value none clears --stage-two, --heads or --benchmark.
+    """
     from cellmech.study.folder import REPORT, check_folder, settings_in
 
     if more_files and not files:
@@ -110,9 +113,12 @@ def study(
     }
     model = str(Path(model).resolve()) if Path(model).is_dir() else model
     out = out or Path("runs") / Path(model).name
+    given = {"stage_two": stage_two, "heads": heads, "benchmarks": "".join(benchmark or ())}
+    forget = {name for name, value in given.items() if str(value) == "none"}
     settings = settings_in(
         out,
         preset,
+        forget,
         tables=tables,
         rows=options.bounds("--rows", rows),
         columns=options.bounds("--columns", columns),
@@ -123,11 +129,11 @@ def study(
         controls=controls,
         swap_pairs=swap_pairs,
         questions=questions,
-        stage_two=options.bounds("--stage-two", stage_two),
-        heads=heads and str(heads),
+        stage_two=None if "stage_two" in forget else options.bounds("--stage-two", stage_two),
+        heads=None if "heads" in forget else heads and str(heads),
         files=tuple(map(str, [*(files or ()), *(more_files or ())])),
         reading=tuple((name, value) for name, value in reading.items() if value is not None),
-        benchmarks=_benchmarks(benchmark),
+        benchmarks=() if "benchmarks" in forget else _benchmarks(benchmark),
     )
     check_folder(out, settings, model, writing=not dry_run)
 

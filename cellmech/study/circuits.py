@@ -7,7 +7,7 @@ from cellmech.analyses.binding import AXES, Axis
 from cellmech.analyses.circuit import find_circuit
 from cellmech.analyses.faithfulness import measure_faithfulness
 from cellmech.analyses.patching import counterfactuals
-from cellmech.errors import CellmechWarning, InconclusiveError, NoExamplesError, NotApplicableError
+from cellmech.errors import AnalysisFailedError, CellmechWarning, InconclusiveError, NoExamplesError, NotApplicableError
 from cellmech.results.heads import FAMILIES
 from cellmech.results.result import Head, Result
 from cellmech.study.settings import Settings
@@ -29,7 +29,7 @@ def families(context: Context, names: tuple[str, ...] = _ALL_FAMILIES, held_out:
         except NotApplicableError:
             continue
         except (NoExamplesError, InconclusiveError) as reason:
-            if held_out:
+            if held_out or isinstance(reason, AnalysisFailedError):
                 raise
             warnings.warn(f"No head is labelled {name}. {reason}", CellmechWarning, stacklevel=2)
             continue

@@ -95,7 +95,7 @@ def _retrieval(context: Context) -> Result:
 def _retrieval_overlap(context: Context) -> Result:
     names = {"retrieval": "retrieval-heads", "table heads": "table-heads"}
     found = {label: context.results[name] for label, name in names.items()}
-    results = found | {"mover heads": context.results.get("mover-heads")}
+    results = found | {"mover heads": context.optional("mover-heads")}
     rankings = {label: result for label, result in results.items() if isinstance(result, Ranking)}
     return compare_retrieval_heads(rankings.pop("retrieval"), rankings)
 

@@ -174,7 +174,7 @@ def on_ray(
     except (ConnectionError, ValueError, TimeoutError) as error:
         raise InputError(f"Cannot join Ray at {address}; check the address, and that the cluster is up.") from error
     try:
-        with NamedTemporaryFile(dir=folder, prefix=".", suffix=".shared") as sign:
+        with NamedTemporaryFile(dir=folder, prefix=".", suffix=".part") as sign:
             yield RayExecutor(*_resources(workers, device), load, settings, folder, Path.cwd(), Path(sign.name))
     finally:
         ray.shutdown()

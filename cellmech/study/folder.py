@@ -1,7 +1,7 @@
 """Opening a study's folder for writing, without ever mixing two studies."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,14 +36,19 @@ def check_folder(folder: Path, settings: Settings, model_name: str, writing: boo
     return manifest
 
 
-def settings_in(folder: Path, preset: str, **changes: Any) -> Settings:
-    """A preset with changes. How much to do, where not given, stays as the folder's study had it."""
+def settings_in(folder: Path, preset: str, forget: Collection[str] = (), **changes: Any) -> Settings:
+    """A preset with changes. How much to do, where not given, stays as the folder's study had it, but for the
+    settings to `forget`.
+    """
     if (folder / MANIFEST).is_file():
-        stored = read_manifest(folder)["settings"]
-        if (changes.get("tables") or stored["tables"]) < stored["tables"]:
+        manifest = read_manifest(folder)
+        stored = manifest["settings"]
+        # Accuracy is the first to finish, so until then a mistyped number can be taken back.
+        begun = manifest["analyses"].get("accuracy", {}).get("status") == "done"
+        if begun and (changes.get("tables") or stored["tables"]) < stored["tables"]:
             remedy = "ask for at least as many, or choose another --out"
             raise InputError(f"{folder} holds a different study, of {stored['tables']} tables; {remedy}.")
-        changes |= {name: _frozen(stored[name]) for name in EXTENT if not changes.get(name)}
+        changes |= {name: _frozen(stored[name]) for name in EXTENT if not changes.get(name) and name not in forget}
     return settings_for(preset, **changes)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from cellmech.engine.adapter import Model
+from cellmech.errors import AnalysisFailedError, InconclusiveError, NotApplicableError
 from cellmech.results.result import Ranking, Result
 from cellmech.results.saved_run import Evidence
 from cellmech.study.settings import Settings
@@ -34,6 +35,15 @@ class Context:
     @cached_property
     def testing(self) -> list[Lookup]:
         return split(self.examples, CHOOSING)[1]
+
+    def optional(self, name: str) -> Result | None:
+        """An input that a model may lack. One that failed is an error, or the result would stay incomplete."""
+        try:
+            return self.results[name]
+        except AnalysisFailedError:
+            raise
+        except (InconclusiveError, NotApplicableError):
+            return None
 
     def chosen(self, name: str) -> Ranking:
         """A step's ranking from the choosing tables alone."""
