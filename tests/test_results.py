@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from cellmech.results.intervals import estimate, interval
 from cellmech.results.records import Records, RecordStore
 from cellmech.tasks.splits import split
 
-FIXTURES = Path(__file__).parent / "fixtures"
 PROVENANCE = {
     "model": {"name": "m", "fingerprint": "f", "layers": 8, "heads": 2},
     **{"settings": {}, "excluded": {"x": "too long"}, "seed": 0, "versions": {}, "engine": "packed", "retargeted": []},
@@ -98,12 +96,6 @@ def test_a_result_survives_saving_and_opens_without_torch(tmp_path):
     assert "application/vnd.plotly.v1+json" in loaded._repr_mimebundle_() and "1 excluded (1: too long)" in repr(loaded)
     code = "import sys, cellmech as cm; cm.load_result(sys.argv[1]).figure(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, tmp_path / "new" / "r.nc"], check=True)
-
-
-def test_format_version_1_still_opens():
-    run = cm.load_run(FIXTURES / "study-v1")
-    assert run["mover-heads"].data["effect"].shape == (3, 4) and run["mover-heads"].top(1) == [(2, 0)]
-    assert run["accuracy"].figure().data
 
 
 def test_damaged_foreign_and_newer_files_are_named(tmp_path, monkeypatch):

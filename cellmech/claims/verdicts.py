@@ -151,4 +151,4 @@ class Verdict:
             for c in self.checks
         ]
         about = {key: getattr(self.claim, key) for key in ("name", "source", "statement", "reported")}
-        return about | {"verdict": self.outcome, "reason": self.reason, "checks": checks}
+        return about | {"verdict": self.outcome, "reason": self.reason, "checks": checks, "format_version": 1}

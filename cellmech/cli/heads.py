@@ -50,7 +50,8 @@ def _print(rows: "pd.DataFrame", format: str) -> None:
     elif format == "csv":
         rows.assign(model=rows["model"].map(defuse)).to_csv(sys.stdout, index=False, lineterminator="\n")
     elif len(rows):
-        print(rows.drop(columns=["model", "fingerprint"]).to_string(index=False, float_format="{:.3f}".format))
+        shown = rows.drop(columns=["model", "fingerprint", "format_version"])
+        print(shown.to_string(index=False, float_format="{:.3f}".format))
 
 
 def heads(

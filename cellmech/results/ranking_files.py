@@ -10,6 +10,8 @@ from cellmech.errors import InputError
 from cellmech.results.result import Head, Ranking, load_result
 from cellmech.tables.readers import read_table
 
+FORMAT_VERSION = 1
+
 
 def ranking_rows(ranking: Ranking, k: int | None = None) -> pd.DataFrame:
     """The top `k` with their intervals. Each row names its model, so a saved copy cannot be misapplied."""
@@ -20,7 +22,7 @@ def ranking_rows(ranking: Ranking, k: int | None = None) -> pd.DataFrame:
         rows[name] = ranking.at(heads)[ranking.ranked_by + end].round(6)
     if "circuit" in ranking.provenance:
         rows["families"] = [" ".join(ranking.families_of(head)) for head in heads]
-    return rows.assign(model=model["name"], fingerprint=f"w{model['fingerprint']}")
+    return rows.assign(model=model["name"], fingerprint=f"w{model['fingerprint']}", format_version=FORMAT_VERSION)
 
 
 def read_heads(path: str | Path, model: dict[str, Any]) -> Ranking | list[Head]:
@@ -34,6 +36,9 @@ def read_heads(path: str | Path, model: dict[str, Any]) -> Ranking | list[Head]:
     rows = [dict(zip((name.strip().lower() for name in table.header), row, strict=True)) for row in table.rows]
     if not rows or not {"layer", "head"} <= set(rows[0]):
         raise InputError(f"{path} needs rows with the columns layer and head, as cellmech heads writes them.")
+    # A spreadsheet may have saved the version as 1.0.
+    if (pd.to_numeric([row.get("format_version") for row in rows], errors="coerce") > FORMAT_VERSION).any():
+        raise InputError(f"{path} has the format of a newer cellmech; upgrade to read it.")
     if any(row.get("fingerprint", "").strip().lower() not in ("", f"w{model['fingerprint']}") for row in rows):
         source = rows[0].get("model", "another model")
         raise InputError(f"{path} came from other weights ({source}); make it anew for {model['name']}.")

@@ -132,6 +132,7 @@ class Lookup:
             "question": self.question,
             "cells": self.cells,
             "answers": self.answers,
+            "format_version": 1,
         }
 
     def _repr_html_(self) -> str:
