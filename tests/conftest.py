@@ -25,7 +25,9 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"folder_of", "trained"} & set(item.fixturenames) and "open_page" not in item.fixturenames:
+        # The whole study is too costly to repeat, and each of its analyses has tests of its own.
+        uses = set(item.fixturenames)
+        if uses & {"folder_of", "trained"} and not uses & {"open_page", "random_study"}:
             item.add_marker("model")
 
 
