@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import cellmech as cm
-from cellmech.analyses.answers import ask
+from cellmech.analyses.answers import answer_all, ask
 from cellmech.analyses.index_patching import exchange
 from cellmech.analyses.noise import add_noise
 from cellmech.engine.generation import generate, stream
@@ -43,6 +43,25 @@ def test_a_stream_admits_prompts_as_others_end_and_says_the_same(llama):
     ]
     assert [(n, waiting) for n, _, waiting in ended] == [(1, 2), (2, 3), (3, 4), (0, 5), (4, 5)]
     assert all(tokens == expected[n].tokens for n, tokens, _ in ended)
+
+
+def test_one_examples_many_answers_keep_to_the_budget_and_say_the_same(llama, monkeypatch):
+    roomy = Runner(llama)
+    asked = ask(roomy.encoder, cm.generate(1, rows=3, columns=3)[0])
+    runs = [Run(asked.tokens.ids[: len(asked.tokens) - cut]) for cut in range(12)]
+    expected = generate(roomy, runs, [asked.limit] * 12)
+    tight, held = Runner(llama, memory=2 * roomy.token_bytes * len(asked)), []
+    extend = tight.extend
+
+    def watched(traces, tokens):
+        held.append(sum(trace.nbytes for trace in traces))
+        extend(traces, tokens)
+
+    monkeypatch.setattr(tight, "extend", watched)
+    (answers,) = answer_all(tight, [asked], [runs])
+    assert [one.tokens for one in answers] == [one.tokens for one in expected]
+    assert max(held) <= tight.memory < sum(one.trace.nbytes for one in expected)
+    assert not any(one.trace.nbytes for one in answers)
 
 
 def test_accuracy_by_group_and_size(llama, monkeypatch):

@@ -9,7 +9,7 @@ import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.analyses.answers import Asked, answer_all, ask, outcome_measures, scored
+from cellmech.analyses.answers import CACHE_SHARE, Asked, answer_all, ask, outcome_measures, scored
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.adapter import Model
@@ -120,7 +120,7 @@ def ablate(
         answers = answer_all(analysis.runner, batch, list(map(runs, batch, clean)))
         return [scored(asked.example, own) for asked, own in zip(batch, answers, strict=True)]
 
-    traces = 2 + len(fills) * len(sets) / 4
+    traces = 2 + len(fills) * len(sets) * CACHE_SHARE
     records = analysis.map(examples, lambda example: ask(analysis.encoder, example), measure, traces)
 
     def by_condition(name: str) -> xr.DataArray:

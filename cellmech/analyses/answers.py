@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import mean
 
 import numpy as np
 import xarray as xr
@@ -20,6 +21,8 @@ from cellmech.tasks.tokens import Encoder, Tokens
 
 # Beyond the longest right or wrong cell: for a full stop and the line's end.
 SPARE_TOKENS = 3
+# About what keys and values take of a trace that keeps everything.
+CACHE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,16 @@ def ask(encoder: Encoder, example: Lookup) -> Asked:
 
 
 def answer_all(runner: Runner, batch: Sequence[Asked], runs: Sequence[Sequence[Run]]) -> list[list[Generation]]:
-    """The generation from each of each example's runs, all decoded together."""
+    """The generation from each of each example's runs, without its keys and values. As many are decoded together
+    as the budget holds, since one long example can have a hundred runs.
+    """
     limits = [asked.limit for asked, own in zip(batch, runs, strict=True) for _ in own]
-    generations = iter(generate(runner, [run for own in runs for run in own], limits))
+    flat = [run for own in runs for run in own]
+    size = max(1, int(runner.batch_bytes / (CACHE_SHARE * runner.token_bytes * mean(map(len, batch)))))
+    ended: list[Generation] = []
+    for part in (slice(at, at + size) for at in range(0, len(flat), size)):
+        ended += [replace(one, trace=one.opening) for one in generate(runner, flat[part], limits[part])]
+    generations = iter(ended)
     return [[next(generations) for _ in own] for own in runs]
 
 
