@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import cellmech as cm
+from cellmech.errors import InputError
 from cellmech.figures.registry import VIEWS
 from cellmech.results.ranking_files import read_heads
 
@@ -55,3 +56,12 @@ def test_a_newer_printed_ranking_is_refused(tmp_path):
 def test_generated_tables_keep_their_fields_and_their_seed(stored, command):
     now = json.loads(command("generate", "--tables", 1, "--rows", 2, "--columns", 2)[1])
     assert json.loads((stored / "tables.jsonl").read_text()).items() <= now.items()
+
+
+def test_heads_saved_as_floats_are_read_only_if_whole(tmp_path):
+    path = tmp_path / "heads.csv"
+    path.write_text("layer,head\n20.0,0.00\n10,3\n")
+    assert read_heads(path, {"fingerprint": ""}) == [(20, 0), (10, 3)]
+    path.write_text("layer,head\n20.05,1\n")
+    with pytest.raises(InputError, match="whole numbers"):
+        read_heads(path, {"fingerprint": ""})

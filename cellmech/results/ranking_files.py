@@ -1,6 +1,7 @@
 """Rankings as rows for other programs, and reading them back."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def read_heads(path: str | Path, model: dict[str, Any]) -> Ranking | list[Head]:
     heads = []
     for row in rows:
         try:
-            heads.append(Head(int(row["layer"]), int(row["head"])))
+            heads.append(Head(*(int(re.sub(r"\.0+\s*$", "", row[name])) for name in ("layer", "head"))))
         except ValueError:
             found = json.dumps([row["layer"], row["head"]])
             raise InputError(f"In {path}, a layer and a head must be whole numbers; found {found}.") from None
