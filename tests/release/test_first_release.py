@@ -1,0 +1,122 @@
+"""A user's program against the first release, which every later one must run.
+
+`version-1-names.json` lists what that release offered, and `version-1-resumable.tar.xz` holds a tiny model with a
+study that it made. Never edit either.
+"""
+
+import inspect
+import json
+import pkgutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from typer.main import get_command
+
+import cellmech as cm
+from cellmech.analyses.mapping import Analysis
+from cellmech.claims import CLAIMS, above, below
+from cellmech.cli import app
+from cellmech.figures.registry import VIEWS
+from cellmech.results.intervals import estimate
+from cellmech.study.plan import STEPS
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASED = json.loads((FIXTURES / "version-1-names.json").read_text(encoding="utf-8"))
+STUDIED = ["--only", "cell-location,attention-dynamics", "--dtype", "float32"]
+
+
+@pytest.mark.parametrize("name", RELEASED["names"])
+def test_every_name_is_still_there(name):
+    owner, _, attribute = name.replace(":", ".").rpartition(".")
+    assert hasattr(pkgutil.resolve_name(owner), attribute)
+
+
+@pytest.mark.parametrize("name", [name for name, arguments in RELEASED["names"].items() if arguments])
+def test_every_function_takes_the_arguments_that_it_took(name):
+    found, released = pkgutil.resolve_name(name), RELEASED["names"][name]
+    signature, positional, defaults = inspect.signature(found), released["positional"], released["defaults"]
+    every = {parameter: parameter for parameter in positional + released["keyword"]}
+    assert signature.bind_partial(*positional).arguments == {parameter: parameter for parameter in positional}
+    signature.bind(**every)
+    signature.bind(**dict.fromkeys(every.keys() - defaults.keys()))
+    assert {parameter: repr(signature.parameters[parameter].default) for parameter in defaults} == defaults
+
+
+@pytest.mark.parametrize("name", RELEASED["commands"])
+def test_every_command_keeps_its_arguments_flags_and_defaults(name):
+    parameters, released = get_command(app).commands[name].params, RELEASED["commands"][name]
+    flags = {flag: repr(one.default) for one in parameters for flag in (*one.opts, *one.secondary_opts)}
+    assert released["flags"].items() <= flags.items()
+    assert [one.name for one in parameters if not one.opts[0].startswith("-")] == released["arguments"]
+
+
+def test_the_pytest_plugin_keeps_its_options(pytestconfig):
+    options = {f"cellmech_{name}" for name in ("model", "run", "preset", "tables", "dtype", "device")}
+    assert options <= set(vars(pytestconfig.option))
+
+
+@pytest.mark.parametrize(("what", "offered"), [("kinds", VIEWS), ("steps", STEPS), ("claims", CLAIMS)])
+def test_every_kind_step_and_claim_keeps_its_name(what, offered):
+    assert set(RELEASED[what]) - set(offered) == set()
+
+
+def test_an_analysis_of_the_users_own_runs(llama):
+    analysis = Analysis(llama, "norms", power=2)
+    analysis.settings["position"] = -1
+    analysis.settings |= {"site": "residual"}
+    examples, sums = cm.generate(6, rows=3, columns=3), []
+
+    def prepare(example):
+        return analysis.encoder.encode(example.prompt)
+
+    def norms(trace):
+        return torch.stack([trace["residual", layer][-1].norm() for layer in analysis.layers])
+
+    def update(batch):
+        sums.extend(map(norms, analysis.runner.read(batch)))
+
+    records = analysis.map(examples, prepare, lambda batch: [{"norm": norms(t)} for t in analysis.runner.read(batch)])
+    fitted = analysis.fit(examples, prepare, update, lambda: {"mean": torch.stack(sums).mean(0)})
+    result = analysis.result(estimate("norm", records.stack("norm", layer=analysis.layers)))
+
+    assert result.settings == {"power": 2, "position": -1, "site": "residual"} and result.figure().data
+    np.testing.assert_allclose(result.data["norm"], fitted["mean"], rtol=1e-5)
+    last = result.data["norm_by_example"].isel(layer=-1)
+    assert (above("norm", last, 0).outcome, below("norm", last, 0).outcome) == ("holds", "fails")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """The study's folder, told where its model lies."""
+    with tarfile.open(FIXTURES / "version-1-resumable.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    path = tmp_path / "study" / "study.json"
+    manifest = json.loads(path.read_text(encoding="utf-8"))
+    manifest["model"]["name"] = str((tmp_path / "model").resolve())
+    path.write_text(json.dumps(manifest), encoding="utf-8")
+    return path.parent
+
+
+def test_a_stored_study_opens_plots_and_reports(stored, command):
+    run = cm.load_run(stored)
+    assert run.stages.locating == range(1, 3) and len(run.chosen("mover-heads").top(3)) == 3
+    assert all(result.figure().data for _, result in run.finished())
+    assert command("report", stored)[0] == 0 and "mover" in (stored / "report.html").read_text(encoding="utf-8")
+    verdicts = json.loads(command("claims", stored, "--format", "json")[1])
+    assert {verdict["name"] for verdict in verdicts} >= set(RELEASED["claims"])
+
+
+def test_a_stored_study_resumes_and_computes_nothing_again(stored, command):
+    def records():
+        return {path: path.stat().st_mtime_ns for path in stored.glob("records/*/*")}
+
+    before, results = records(), dict(cm.load_run(stored).finished())
+    assert command("study", "--model", stored.parent / "model", "--out", stored, *STUDIED)[0] == 0
+    assert records() == before
+    resumed = cm.load_run(stored)
+    for name, result in results.items():
+        for measure in result.measures:
+            np.testing.assert_allclose(resumed[name].data[measure], result.data[measure], atol=1e-6, err_msg=name)
