@@ -27,7 +27,7 @@ LIMITS = Limits(answer=16)
 
 def long_question(model: object, tokens: int) -> tuple[Question, tuple[int, ...]]:
     """A question whose table has as few rows as bring its prompt to this many tokens."""
-    from cellmech.engine.models import encoder_for
+    from cellmech.engine.backends.models import encoder_for
 
     encoder, tables = encoder_for(model), [example.table for example in cm.generate(100, 20, 8)]
     rows = [row for table in tables for row in table.rows]
@@ -52,7 +52,7 @@ def report_time(options: argparse.Namespace) -> None:
     import torch
     from transformers import AutoModelForCausalLM
 
-    from cellmech.analyses.attention_dynamics import measure_attention
+    from cellmech.analyses.questions.attention import measure_attention
     from cellmech.engine.generation import generate
     from cellmech.engine.runner import Runner
     from cellmech.engine.trace import Run
@@ -86,7 +86,7 @@ def use_memory(options: argparse.Namespace) -> None:
     """The child's part: do the work, and print the peak in bytes."""
     import torch
 
-    from cellmech.analyses.attention_dynamics import measure_attention
+    from cellmech.analyses.questions.attention import measure_attention
 
     model = cm.load_model(options.model, device="cpu", dtype=options.dtype)
     question, ids = long_question(model, options.tokens)

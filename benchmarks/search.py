@@ -14,7 +14,7 @@ from peers import with_transformer_lens
 from timing import SMOL, announce, row, timed, usable_pairs
 
 import cellmech as cm
-from cellmech.engine.models import encoder_for
+from cellmech.engine.backends.models import encoder_for
 from cellmech.results.result import by_score
 
 TOP = 20

@@ -18,7 +18,7 @@ from cellmech.tasks.lookup import Lookup
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from cellmech.engine.adapter import Model
+    from cellmech.engine.backends.adapter import Model
     from cellmech.results.result import Result
 
 # No table past these fits in the tokens that an explanation may take, and these need no tokenizer.
@@ -117,7 +117,7 @@ def explain(
         table = replace(table, key=find_column(table, reading["key"]))
     asked = what_is_asked(table, row, column, question, format)
 
-    from cellmech.analyses.explaining import explain_one
+    from cellmech.analyses.own_table.explanation import explain_one
 
     chat = isinstance(asked, Question) if chat is None else chat
     return Explanation(explain_one(model, asked, table, format, chat, compare_formats))

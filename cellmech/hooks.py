@@ -12,9 +12,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from cellmech.engine import edits
-from cellmech.engine.adapter import Adapter, Model
+from cellmech.engine.backends.adapter import Adapter, Model
+from cellmech.engine.backends.models import adapter_for
 from cellmech.engine.edits import Edit
-from cellmech.engine.models import adapter_for
 from cellmech.engine.plain import Hook, as_hook, attached
 from cellmech.errors import InputError
 

@@ -38,7 +38,7 @@ def cellmech_model(pytestconfig: pytest.Config) -> Any:
     """The model named by --cellmech-model."""
     if not (name := _sources(pytestconfig)[0]):
         pytest.skip("needs --cellmech-model NAME")
-    from cellmech.engine.loading import load_model
+    from cellmech.engine.backends.loading import load_model
 
     device, dtype = (pytestconfig.getoption(f"cellmech_{option}") for option in ("device", "dtype"))
     source = Path(name).resolve() if Path(name).is_dir() else name
@@ -56,7 +56,7 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
 
         return _or_stop(lambda: load_run(str(folder)))
 
-    from cellmech.engine.models import checksum
+    from cellmech.engine.backends.models import checksum
     from cellmech.hashing import digest
     from cellmech.study.folder import settings_in
     from cellmech.study.running import Study

@@ -60,6 +60,6 @@ def greedy(hf, tokenizer, ids, limit, **edits):
 
 
 def encoder(model):
-    from cellmech.engine.models import encoder_for
+    from cellmech.engine.backends.models import encoder_for
 
     return encoder_for(model)

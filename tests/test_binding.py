@@ -5,7 +5,7 @@ import tiny
 import torch
 
 import cellmech as cm
-from cellmech.analyses.coordinates import KEY_SHARE, interaction, unrotated
+from cellmech.analyses.lookups.coordinates import KEY_SHARE, interaction, unrotated
 from cellmech.claims.registry import CLAIMS
 from cellmech.engine.runner import Runner
 from cellmech.errors import NotApplicableError

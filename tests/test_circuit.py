@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 import cellmech as cm
-from cellmech.analyses.circuit import _influence
-from cellmech.analyses.head_search import most_missed
 from cellmech.analyses.mapping import Workspace, working_in
+from cellmech.analyses.pairs.circuit import _influence
+from cellmech.analyses.pairs.head_search import most_missed
 from cellmech.claims.registry import CLAIMS
 from cellmech.cli import main
 from cellmech.engine.keeping import CleanRuns
@@ -24,9 +24,9 @@ from cellmech.engine.trace import Run
 from cellmech.figures.registry import view
 from cellmech.results.intervals import estimate
 from cellmech.results.saved_run import Evidence
-from cellmech.study.circuits import families
 from cellmech.study.settings import settings_for
-from cellmech.study.steps import Context
+from cellmech.study.step import Context
+from cellmech.study.steps.circuits import families
 
 EVERY = [(layer, head) for layer in range(3) for head in range(4)]
 
@@ -104,7 +104,7 @@ def test_integrated_gradients_sum_to_the_total_effect(architecture, options, mod
 def test_gradients_are_the_same_when_queries_attend_in_pieces(llama, monkeypatch):
     pairs = usable(llama, 1)
     whole = cm.attribute_heads(llama, pairs, steps=2, min_gap=0).data["region_estimate"]
-    monkeypatch.setattr("cellmech.engine.attending.QUERIES", 16)
+    monkeypatch.setattr("cellmech.engine.packing.attending.QUERIES", 16)
     pieces = cm.attribute_heads(llama, pairs, steps=2, min_gap=0).data["region_estimate"]
     xr.testing.assert_allclose(pieces, whole, atol=1e-3)
 
@@ -292,7 +292,9 @@ def test_a_head_whose_effects_cancel_over_pairs_still_has_influence():
 def test_the_whole_model_is_not_called_a_circuit(planted, monkeypatch):
     found = cm.find_circuit(planted, word_pairs(4))
     assert view(found).finding(found).startswith("These 2 of 12 heads keep")
-    monkeypatch.setattr("cellmech.analyses.circuit._first_enough", lambda analysis, pairs, order, sizes: sizes[-1])
+    monkeypatch.setattr(
+        "cellmech.analyses.pairs.circuit._first_enough", lambda analysis, pairs, order, sizes: sizes[-1]
+    )
     monkeypatch.setattr("cellmech.figures.circuit._DRAWN", 5)
     whole = cm.find_circuit(planted, word_pairs(4))
     assert len(whole.top()) == 12 and view(whole).finding(whole).startswith("No circuit was found")

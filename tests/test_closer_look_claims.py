@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import cellmech as cm
-from cellmech.analyses import observing
 from cellmech.analyses.mapping import Workspace, working_in
+from cellmech.analyses.questions import observing
 from cellmech.claims import closer_look
 from cellmech.claims.verdicts import Claim
 from cellmech.engine.runner import Runner
@@ -19,9 +19,9 @@ from cellmech.results.intervals import estimate
 from cellmech.results.records import Records, RecordStore
 from cellmech.results.result import Result
 from cellmech.results.saved_run import Evidence
-from cellmech.study import closer_look as study
 from cellmech.study.settings import settings_for
-from cellmech.study.steps import Context
+from cellmech.study.step import Context
+from cellmech.study.steps import closer_look as study
 from cellmech.tasks.questions import Limits
 
 CLAIMS = {claim.name: claim for claim in vars(closer_look).values() if isinstance(claim, Claim)}

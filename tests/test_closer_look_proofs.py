@@ -9,17 +9,17 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import cellmech as cm
-from cellmech.analyses import observing
-from cellmech.analyses.attention_dynamics import follow_attention, measure_attention, rank_table_heads
-from cellmech.analyses.effective_depth import measure_depth
-from cellmech.analyses.input_design import compare_reasoning
 from cellmech.analyses.mapping import Workspace, working_in
-from cellmech.analyses.readouts import gathered_values, source_membership
-from cellmech.analyses.retrieval_heads import rank_retrieval_heads
-from cellmech.analyses.table_experts import avoid, find_experts, reroute_experts
-from cellmech.analyses.table_masking import hide, mask_table
+from cellmech.analyses.questions import observing
+from cellmech.analyses.questions.attention import follow_attention, measure_attention, rank_table_heads
+from cellmech.analyses.questions.depth import measure_depth
+from cellmech.analyses.questions.experts import avoid, find_experts, reroute_experts
+from cellmech.analyses.questions.input_design import compare_reasoning
+from cellmech.analyses.questions.masking import hide, mask_table
+from cellmech.analyses.questions.readouts import gathered_values, source_membership
+from cellmech.analyses.questions.retrieval import rank_retrieval_heads
+from cellmech.engine.backends.models import encoder_for
 from cellmech.engine.generation import generate
-from cellmech.engine.models import encoder_for
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import EVERYTHING, Run
 from cellmech.errors import NotApplicableError

@@ -10,21 +10,21 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
 import cellmech as cm
-from cellmech.analyses import attention_answers
-from cellmech.analyses.attention_answers import hit_and_chance, lowest_band, match_attention
-from cellmech.analyses.attention_dynamics import measure_attention, rank_table_heads
-from cellmech.analyses.effective_depth import first_layer, measure_depth
-from cellmech.analyses.input_design import compare_formats, twin_distance
-from cellmech.analyses.retrieval_heads import compare_retrieval_heads, rank_retrieval_heads
-from cellmech.analyses.table_experts import find_experts, random_experts, reroute_experts
-from cellmech.analyses.table_masking import mask_table, quarters
+from cellmech.analyses.questions import attention_answers
+from cellmech.analyses.questions.attention import measure_attention, rank_table_heads
+from cellmech.analyses.questions.attention_answers import hit_and_chance, lowest_band, match_attention
+from cellmech.analyses.questions.depth import first_layer, measure_depth
+from cellmech.analyses.questions.experts import find_experts, random_experts, reroute_experts
+from cellmech.analyses.questions.input_design import compare_formats, twin_distance
+from cellmech.analyses.questions.masking import mask_table, quarters
+from cellmech.analyses.questions.retrieval import compare_retrieval_heads, rank_retrieval_heads
 from cellmech.errors import InputError, NoExamplesError
 from cellmech.figures.registry import view
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.statistics import drawn_auroc, summarise
-from cellmech.study.closer_look import thinned
 from cellmech.study.settings import settings_for
+from cellmech.study.steps.closer_look import thinned
 from cellmech.tables.formats import FORMATS, render
 from cellmech.tables.table import Merge
 from cellmech.tasks.benchmarks import Question

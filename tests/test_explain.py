@@ -15,7 +15,7 @@ import tiny
 import torch
 
 import cellmech as cm
-from cellmech.analyses.explaining_answer import judge
+from cellmech.analyses.own_table.answer import judge
 from cellmech.cli import main
 from cellmech.tables.formats import FORMATS
 from cellmech.tasks.lookup import Lookup
@@ -275,7 +275,7 @@ def test_the_command_prints_the_diagnosis_and_writes_the_page(folder_of, llama, 
 )
 def test_mistakes_are_found_before_the_model_loads(arguments, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cellmech.engine.loading.load_model", lambda *_, **__: pytest.fail("loaded"))
+    monkeypatch.setattr("cellmech.engine.backends.loading.load_model", lambda *_, **__: pytest.fail("loaded"))
     Path("staff.csv").write_bytes(STAFF.read_bytes())
     assert main(["explain", *arguments.split()]) == 1
     (line,) = capsys.readouterr().err.splitlines()
@@ -321,6 +321,6 @@ def test_the_page_draws_inside_a_notebooks_frame(saying, open_page, tmp_path):
 
 
 def test_a_blank_answer_is_not_mistaken_for_the_text_after_it():
-    from cellmech.analyses.explaining_answer import judge
+    from cellmech.analyses.own_table.answer import judge
 
     assert judge(cm.generate(1, 3, 3)[0], "\n\nTable:\n").outcome == "no answer"

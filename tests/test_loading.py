@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 import cellmech as cm
-from cellmech.engine import loading
+from cellmech.engine.backends import loading
 
 
 def test_logits_equal_transformers(architecture, model_of, reference_of):

@@ -7,10 +7,10 @@ import tiny
 import torch
 
 import cellmech as cm
-from cellmech.analyses import patching
-from cellmech.engine import packed
-from cellmech.engine.attending import QUERIES, attend, attend_edited
+from cellmech.analyses.pairs import patching
 from cellmech.engine.edits import edit_residual
+from cellmech.engine.packing import packed
+from cellmech.engine.packing.attending import QUERIES, attend, attend_edited
 from cellmech.engine.runner import Runner
 from cellmech.engine.sweeps import baselines, contrasts, sweep
 

@@ -5,7 +5,7 @@ import pytest
 from test_claims import world
 
 import cellmech as cm
-from cellmech.engine import packed
+from cellmech.engine.packing import packed
 
 pytest_plugins = ["pytester"]
 

@@ -8,8 +8,8 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 import cellmech as cm
-from cellmech.analyses.probes import HELD_OUT, _patterns
-from cellmech.analyses.regression import RidgeSums, predict
+from cellmech.analyses.lookups.probes import HELD_OUT, _patterns
+from cellmech.analyses.lookups.regression import RidgeSums, predict
 from cellmech.tasks.splits import split
 
 EXAMPLES = cm.generate(20, (3, 5), (3, 5))

@@ -20,7 +20,7 @@ import xarray as xr
 import cellmech as cm
 from cellmech.analyses.mapping import Shard
 from cellmech.cli import main
-from cellmech.engine import packed
+from cellmech.engine.packing import packed
 from cellmech.engine.runner import Runner
 from cellmech.study import forecast
 from cellmech.study.gaps import shares_with_gap

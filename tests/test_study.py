@@ -15,8 +15,8 @@ from filelock import FileLock
 
 import cellmech as cm
 from cellmech.cli.heads import RANKINGS
-from cellmech.engine import packed
-from cellmech.engine.models import checksum
+from cellmech.engine.backends.models import checksum
+from cellmech.engine.packing import packed
 from cellmech.study.plan import STEPS, plan
 from cellmech.study.settings import settings_for
 

@@ -14,8 +14,8 @@ import torch
 import xarray as xr
 from tqdm.auto import tqdm
 
-from cellmech.engine.adapter import Model
-from cellmech.engine.models import describe
+from cellmech.engine.backends.adapter import Model
+from cellmech.engine.backends.models import describe
 from cellmech.engine.runner import OutOfMemoryError, Runner
 from cellmech.errors import Excluded, InputError
 from cellmech.hashing import digest

@@ -46,7 +46,7 @@ def explain(
     if out.exists() and out.samefile(file.expanduser()):
         raise InputError(f"The page would overwrite the table in {out}. Choose another --out.")
 
-    from cellmech.engine.loading import load_model
+    from cellmech.engine.backends.loading import load_model
 
     found = explanation.explain(
         load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code),

@@ -85,7 +85,7 @@ def heads(
         sizes = {"tables": tables, "questions": tables, "top": top}
         settings = _settings(rows, columns, seed=seed, format=table_format, chat=chat, **sizes)
 
-        from cellmech.engine.loading import load_model
+        from cellmech.engine.backends.loading import load_model
         from cellmech.study.unsaved import UnsavedStudy
 
         loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code)
@@ -139,8 +139,8 @@ def circuit(
     else:
         settings = _settings(rows, columns, tables=tables, seed=seed, format=table_format, chat=chat, controls=controls)
 
-        from cellmech.analyses.circuit import check_keep
-        from cellmech.engine.loading import load_model
+        from cellmech.analyses.pairs.circuit import check_keep
+        from cellmech.engine.backends.loading import load_model
         from cellmech.study.unsaved import UnsavedStudy
 
         check_keep(keep)

@@ -15,7 +15,7 @@ from cellmech.cli import options
 from cellmech.errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from cellmech.study.steps import Step
+    from cellmech.study.step import Step
     from cellmech.study.worker import Worker
 
 
@@ -137,7 +137,7 @@ def study(
     )
     check_folder(out, settings, model, writing=not dry_run)
 
-    from cellmech.engine.loading import load_model
+    from cellmech.engine.backends.loading import load_model
     from cellmech.study.examples import check_inputs
     from cellmech.study.plan import matching, plan
     from cellmech.study.running import Study

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.engine.adapter import Model
+from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.runner import Runner
 from cellmech.engine.sweeps import Contrast

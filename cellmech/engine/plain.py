@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cellmech.engine.adapter import Adapter, Model
+from cellmech.engine.backends.adapter import Adapter, Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.trace import Trace
 from cellmech.errors import ModelError

@@ -10,11 +10,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.engine.adapter import Model, NotPackable
+from cellmech.engine.backends.adapter import Model, NotPackable
+from cellmech.engine.backends.models import adapter_for, encoder_for
 from cellmech.engine.edits import edit_residual, fill_heads
 from cellmech.engine.keeping import CleanRuns
-from cellmech.engine.models import adapter_for, encoder_for
-from cellmech.engine.packed import Branch, PackedPass, within_budget
+from cellmech.engine.packing.packed import Branch, PackedPass, within_budget
 from cellmech.engine.plain import run_plainly
 from cellmech.engine.trace import CACHE, EVERYTHING, Run, Trace
 from cellmech.errors import CellmechWarning, InputError, ModelError

@@ -8,7 +8,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.engine.adapter import Adapter
+from cellmech.engine.backends.adapter import Adapter
 from cellmech.engine.edits import Edit
 
 CACHE = frozenset({"key", "value"})

@@ -17,12 +17,12 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from cellmech.analyses.mapping import Shard
-from cellmech.engine.adapter import Model
+from cellmech.engine.backends.adapter import Model
 from cellmech.errors import CellmechError, InputError, ModelError
 from cellmech.study.folder import Briefing
 from cellmech.study.plan import takes_turn_after
 from cellmech.study.settings import Settings
-from cellmech.study.steps import Step
+from cellmech.study.step import Step
 from cellmech.study.worker import Outcome, Worker
 
 # Past this many, it is the work that kills the workers, as by running out of memory.

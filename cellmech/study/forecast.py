@@ -8,12 +8,12 @@ from statistics import mean
 import psutil
 
 from cellmech.engine.trace import CACHE, Run, Trace
-from cellmech.study import cell_location, closer_look
 from cellmech.study.folder import open_manifest
 from cellmech.study.gaps import shares_with_gap
 from cellmech.study.plan import outdated_by
 from cellmech.study.settings import Settings
-from cellmech.study.steps import Step
+from cellmech.study.step import Step
+from cellmech.study.steps import cell_location, closer_look
 from cellmech.study.worker import Worker
 from cellmech.tasks.questions import pose
 

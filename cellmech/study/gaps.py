@@ -4,11 +4,11 @@ cannot do the task that is most of them.
 
 from collections.abc import Collection
 
-from cellmech.analyses.binding import AXES, Axis
-from cellmech.analyses.pair_sweeps import MIN_GAP
+from cellmech.analyses.pairs.sweeping import MIN_GAP
 from cellmech.engine.trace import Run
 from cellmech.errors import NoExamplesError
 from cellmech.study.worker import Worker
+from cellmech.tasks.axes import AXES, Axis
 from cellmech.tasks.counterfactuals import Protocol, make_pairs
 from cellmech.tasks.pairs import Pair
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from cellmech.errors import InputError
-from cellmech.study import cell_location, circuits, closer_look
 from cellmech.study.settings import Settings
-from cellmech.study.steps import Step
+from cellmech.study.step import Step
+from cellmech.study.steps import cell_location, circuits, closer_look
 
 STEPS: dict[str, Step] = {step.name: step for step in (*cell_location.STEPS, *closer_look.STEPS, *circuits.STEPS)}
 PAPERS = {

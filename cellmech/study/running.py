@@ -14,7 +14,7 @@ from cellmech.results.result import Result, load_result
 from cellmech.results.saved_run import MANIFEST, SavedRun
 from cellmech.study.folder import REPORT, Briefing, open_manifest, write_manifest
 from cellmech.study.plan import STEPS, built_on, outdated_by, with_needs
-from cellmech.study.steps import Step
+from cellmech.study.step import Step
 from cellmech.study.worker import Outcome
 
 

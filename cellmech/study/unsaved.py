@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from cellmech.analyses.circuit import find_circuit, halves
 from cellmech.analyses.mapping import Workspace, working_in
-from cellmech.analyses.patching import counterfactuals
-from cellmech.engine.adapter import Model
+from cellmech.analyses.pairs.circuit import find_circuit, halves
+from cellmech.analyses.pairs.patching import counterfactuals
+from cellmech.engine.backends.adapter import Model
 from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
 from cellmech.results.result import Ranking, Result
 from cellmech.results.saved_run import Evidence
-from cellmech.study.circuits import families
 from cellmech.study.examples import study_examples
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
-from cellmech.study.steps import Context
+from cellmech.study.step import Context
+from cellmech.study.steps.circuits import families
 
 
 class UnsavedStudy(Evidence):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from cellmech.analyses.mapping import Analysis, Pending, Shard, Workspace, working_in
 from cellmech.analyses.upstream import take_heads
-from cellmech.engine.adapter import Model
+from cellmech.engine.backends.adapter import Model
+from cellmech.engine.backends.models import adapter_for, checksum, describe, encoder_for
 from cellmech.engine.keeping import BESIDE_DISK, CleanRuns
-from cellmech.engine.models import adapter_for, checksum, describe, encoder_for
 from cellmech.engine.runner import Runner
 from cellmech.errors import CellmechError, Excluded, InconclusiveError, InputError, NoExamplesError, NotApplicableError
 from cellmech.hashing import digest
@@ -23,7 +23,7 @@ from cellmech.study.examples import input_digests, study_examples
 from cellmech.study.folder import SAME_MODEL, Briefing, open_manifest, write_manifest
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
-from cellmech.study.steps import Context, Step
+from cellmech.study.step import Context, Step
 from cellmech.tasks.counterfactuals import nothing_left
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Encoder

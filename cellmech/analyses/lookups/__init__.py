@@ -1,0 +1,1 @@
+"""Analyses of generated lookups: accuracy, binding, ablation, coordinates, probes, noise and steering."""

@@ -1,0 +1,1 @@
+"""Analyses of a table of the user's own."""

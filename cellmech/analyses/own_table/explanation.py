@@ -1,0 +1,247 @@
+"""Everything that can be measured about one question on one table. Nothing here has an interval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+
+from cellmech.analyses.lookups.accuracy import ask
+from cellmech.analyses.lookups.binding import Names, header_attention
+from cellmech.analyses.mapping import Analysis
+from cellmech.analyses.own_table.answer import Cell, as_written, began_next_table, judge
+from cellmech.analyses.own_table.rival import Reading, head_pushes
+from cellmech.analyses.questions.observing import storable
+from cellmech.engine.backends.adapter import Model
+from cellmech.engine.backends.models import encoder_for
+from cellmech.engine.generation import Generation, generate
+from cellmech.engine.runner import Runner
+from cellmech.engine.trace import CACHE, EVERYTHING, Run
+from cellmech.errors import Excluded, InputError
+from cellmech.results.result import Result
+from cellmech.tables.formats import FORMATS
+from cellmech.tables.marked import HEADER
+from cellmech.tables.table import Table
+from cellmech.tasks.axes import AXES
+from cellmech.tasks.benchmarks import Question
+from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.pairs import EncodedPair, Pair
+from cellmech.tasks.prompt import Prompt
+from cellmech.tasks.questions import LIMITS, pose
+from cellmech.tasks.scoring import first_line
+from cellmech.tasks.tokens import Encoder, Tokens, common_length
+
+# The engine's check makes plain passes, whose memory grows with the square of this.
+MAX_TOKENS = 8_192
+# Room for a few words beyond the asked cell, so that a wordy answer can be recognised.
+EXTRA_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """The question in one format. Free text has no `lookup`."""
+
+    lookup: Lookup | None
+    tokens: Tokens
+    limit: int
+
+
+@dataclass
+class _Findings:
+    """`skipped` gives the reason for each measure that could not be taken."""
+
+    variables: dict[str, xr.DataArray] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def _attempt(encoder: Encoder, asked: Lookup | Question, format: str, chat: bool) -> _Attempt:
+    unbounded = replace(encoder, context=None)
+    if isinstance(asked, Lookup):
+        lookup = replace(asked, format=format, chat=chat)
+        own = len(unbounded.encode(f" {as_written(lookup, lookup.cell)}")) + EXTRA_TOKENS
+        any_cell = ask(unbounded, lookup)
+        attempt = _Attempt(lookup, any_cell.tokens, max(own, min(any_cell.limit, LIMITS.answer)))
+    else:
+        prompt = pose(asked, format).prompt
+        attempt = _Attempt(None, unbounded.encode(Prompt(prompt, prompt.spans, chat)), LIMITS.answer)
+    needed, room = len(attempt.tokens) + attempt.limit, min(MAX_TOKENS, encoder.context or MAX_TOKENS)
+    if needed > room:
+        bound = "the limit" if room == MAX_TOKENS else "the model's context"
+        raise InputError(
+            f"The table is too long to explain: with the question and answer it takes {needed:,} tokens, "
+            f"and {bound} is {room:,}. Keep only the rows and columns that you need."
+        )
+    return attempt
+
+
+def _said(generation: Generation, lookup: Lookup | None) -> dict[str, Any]:
+    said = storable(first_line(generation.text))
+    if lookup is None:
+        return {"said": said, "outcome": "not judged" if generation.finished else "cut off", "sources": []}
+    judgement = judge(lookup, generation.text, generation.finished)
+    blank = judgement.outcome == "no answer" or (judgement.outcome == "exact" and not lookup.answers[0].strip())
+    return {"said": "" if blank else said, **judgement._asdict()}
+
+
+def _shown(encoder: Encoder, ids: Sequence[int]) -> str:
+    return storable(encoder.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+
+
+def _measure_binding(found: _Findings, reading: Reading, tokens: Tokens) -> None:
+    """Attention from each asked name to each header, for one of the header's tokens, over all heads."""
+    for axis in AXES:
+        try:
+            names = Names.of(reading.example, tokens, axis)
+            if reading.runner.adapter.n_layers < 2:
+                raise Excluded("the model has no layer above 0")
+        except Excluded as reason:
+            found.skipped[axis] = str(reason)
+            continue
+        lengths = torch.tensor([len(positions) for positions in names.headers.values()])
+        weights = header_attention(reading.trace, names)[:, :, 0].mean(1) / lengths
+        found.variables[f"{axis}_binding"] = xr.DataArray(
+            weights.numpy(), {"layer": range(len(weights)), f"{axis}_header": list(names.headers)}
+        )
+
+
+def _measure_heads(found: _Findings, reading: Reading, tokens: Tokens) -> Cell | None:
+    runner, sources = reading.runner, found.notes["sources"]
+    try:
+        rival = sources[0] if sources else reading.strongest_rival()
+        contrast = reading.contrast(rival)
+    except Excluded as reason:
+        found.skipped["heads"] = str(reason)
+        return None
+    pushes, (lead, exchanged_lead) = head_pushes(runner, contrast)
+    layers, heads = map(range, pushes.shape)
+    found.variables["push"] = xr.DataArray(pushes.numpy(), {"layer": layers, "head": heads})
+    found.notes["contrast"] = {
+        "rival": rival,
+        "lead": lead,
+        "exchanged_lead": exchanged_lead,
+        "after": _shown(runner.encoder, contrast.pair.clean.ids[len(tokens) :]),
+        "tokens": [_shown(runner.encoder, [token]) for token in (contrast.pair.answer, contrast.pair.foil)],
+    }
+    return rival
+
+
+def _telling_step(
+    encoder: Encoder, tokens: Tokens, written: Sequence[int], other: Sequence[int]
+) -> tuple[int, int | None]:
+    """The first token of the response that is not blank and not shared with `other`, a whole prompt with
+    another answer; and that answer's token, if it forks right there.
+    """
+    if began_next_table(encoder.decode(written)):
+        return 0, None
+    first = next((step for step, token in enumerate(written) if encoder.decode([token]).strip()), 0)
+    fork = common_length([*tokens.ids, *written], other) - len(tokens)
+    if first <= fork < min(len(written), len(other) - len(tokens)) and encoder.decode([written[fork]]).strip():
+        return fork, other[len(tokens) + fork]
+    return first, None
+
+
+def _measure_lens(found: _Findings, runner: Runner, generation: Generation, at: int, chosen: list[int]) -> None:
+    layers = range(runner.adapter.n_layers)
+    logits = runner.adapter.logits(torch.stack([generation.trace["residual", n + 1][at] for n in layers]))
+    rank = 1 + (logits[:, None] > logits[:, chosen, None]).sum(-1)
+    axes = {"layer": layers, "candidate": ["said", "other"][: len(chosen)]}
+    found.variables |= {
+        "lens_probability": xr.DataArray(logits.softmax(-1)[:, chosen].cpu().numpy(), axes),
+        "lens_rank": xr.DataArray(rank.cpu().numpy(), axes),
+        "lens_top": xr.DataArray(
+            [_shown(runner.encoder, [token]) for token in logits.argmax(-1).tolist()], {"layer": layers}
+        ),
+    }
+    # The last layer is the output itself, whatever rounding does to a near tie.
+    behind = [layer for layer in layers[:-1] if rank[layer, 0] > 1]
+    found.notes["appears"] = max(behind, default=-1) + 1
+    found.notes["lens_tokens"] = [_shown(runner.encoder, [token]) for token in chosen]
+
+
+def _measure_attention(found: _Findings, table: Table, tokens: Tokens, generation: Generation, at: int) -> None:
+    trace, (cells, member) = generation.trace, tokens.cell_membership()
+    layers = range(trace.adapter.n_layers)
+    weights = torch.stack([trace.attention(n, [at]).mean(0)[0, : len(tokens)] for n in layers]).cpu().numpy()
+    grid = np.zeros((len(layers), len(table.rows) + 1, len(table.header)), dtype=np.float32)
+    rows, columns = np.transpose(cells)
+    # The cells of a merged block share their tokens, and so share the attention to them.
+    grid[:, rows - HEADER, columns] = weights @ (member / member.sum(0).clip(min=1)).T
+    axes = {"row": range(HEADER, len(table.rows)), "column": range(len(table.header))}
+    found.variables["attention"] = xr.DataArray(grid, {"layer": layers, **axes})
+    texts = [[storable(text) for text in row] for row in (table.header, *table.rows)]
+    found.variables["text"] = xr.DataArray(np.array(texts, dtype=object), axes)
+
+
+def _compare_formats(
+    runner: Runner, asked: Lookup | Question, chat: bool, done: dict[str, tuple[_Attempt, Generation]]
+) -> dict[str, xr.DataArray]:
+    attempts, rows = {}, {}
+    for format in FORMATS:
+        rows[format] = ("", "too long", np.nan, np.nan)
+        try:
+            if format not in done:
+                attempts[format] = _attempt(runner.encoder, asked, format, chat)
+        except InputError:
+            continue
+    if attempts:
+        runs = [Run(attempt.tokens.ids, keep=CACHE | {"residual"}) for attempt in attempts.values()]
+        generations = generate(runner, runs, [attempt.limit for attempt in attempts.values()])
+        done = done | dict(zip(attempts, zip(attempts.values(), generations, strict=True), strict=True))
+    for format, (attempt, generation) in done.items():
+        answer, lookup = _said(generation, attempt.lookup), attempt.lookup
+        chance = Reading(runner, lookup, generation.trace).probability() if lookup else np.nan
+        rows[format] = (answer["said"], answer["outcome"], chance, len(attempt.tokens))
+    names = ("format_response", "format_outcome", "format_probability", "format_tokens")
+    columns = zip(names, zip(*rows.values(), strict=True), strict=True)
+    return {name: xr.DataArray(list(values), {"format": list(rows)}) for name, values in columns}
+
+
+@torch.no_grad()
+def explain_one(
+    model: Model, asked: Lookup | Question, table: Table, format: str, chat: bool, compare_formats: bool
+) -> Result:
+    """Attention and the lens are read at the position that writes the response's telling token."""
+    analysis = Analysis(model, "explanation", format=format)
+    runner, encoder = analysis.runner, analysis.encoder
+    chat = analysis.settings["chat"] = chat and bool(encoder.tokenizer.chat_template)
+    attempt = _attempt(encoder, asked, format, chat)
+    lookup, tokens = attempt.lookup, attempt.tokens
+    (generation,) = generate(runner, [Run(tokens.ids, keep=EVERYTHING)], [attempt.limit])
+    found, other = _Findings(notes=_said(generation, lookup)), tokens.ids
+    if lookup:
+        reading = Reading(runner, lookup, generation.trace)
+        _measure_binding(found, reading, tokens)
+        rival = _measure_heads(found, reading, tokens)
+        right = found.notes["outcome"] in ("exact", "right but for case")
+        if versus := rival if right else lookup.cell:
+            other = replace(encoder, context=None).encode(lookup.prompt, reading.spoken(versus)).ids
+            found.notes["lens_versus"] = versus
+    step, foil = _telling_step(encoder, tokens, generation.tokens, other)
+    at = len(tokens) - 1 + step
+    _measure_lens(found, runner, generation, at, [generation.tokens[step], *([] if foil is None else [foil])])
+    _measure_attention(found, table, tokens, generation, at)
+    if compare_formats:
+        found.variables |= _compare_formats(runner, asked, chat, {format: (attempt, generation)})
+    response = xr.DataArray([found.notes.pop("said")], {"example": [asked.id]})
+    return analysis.result(
+        {"attention": found.variables["attention"], "response": response} | found.variables,
+        question=asked.question,
+        prompt=tokens.text,
+        prompt_tokens=len(tokens),
+        answer_limit=attempt.limit,
+        key=table.key,
+        cell=lookup.cell if lookup else None,
+        lens_after=_shown(encoder, generation.tokens[:step]),
+        skipped=found.skipped,
+        **found.notes,
+    )
+
+
+def show_regions(model: Model, pair: Pair) -> EncodedPair:
+    """A pair as this model's tokenizer cuts it: the ids of `clean` and `corrupt`, and the `answer` and
+    `foil` tokens. Where the prompts line up, Jupyter shows each region's text in both.
+    """
+    return pair.encode(encoder_for(model))

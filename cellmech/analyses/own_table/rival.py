@@ -1,0 +1,116 @@
+"""The asked cell against one rival: choosing it, and patching every head between the two."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from cellmech.analyses.own_table.answer import Cell, as_written
+from cellmech.engine.edits import replace_heads
+from cellmech.engine.runner import Runner
+from cellmech.engine.sweeps import Contrast, baselines, sweep
+from cellmech.engine.trace import CACHE, EVERYTHING, Run, Trace
+from cellmech.errors import Excluded
+from cellmech.tables.names import fold
+from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.pairs import Pair
+from cellmech.tasks.tokens import common_length
+
+# What follows the demonstration's answer. With it, "12" and "120" still differ in a token.
+ENDING = "\n\nTable:"
+PROMPT_TAIL = "\nAnswer:"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A lookup that has been run. `trace` begins with its prompt, and saves every later run that work."""
+
+    runner: Runner
+    example: Lookup
+    trace: Trace
+
+    def spoken(self, cell: Cell, ending: str = ENDING) -> str:
+        """The text that would follow the prompt if the model answered with this cell."""
+        text = as_written(self.example, cell).strip()
+        # Outside the table a special token's spelling would become that token, so stop just short of one.
+        for token in self.runner.encoder.tokenizer.added_tokens_decoder.values():
+            if token.special and token.content in text:
+                text, ending = text[: text.index(token.content) + len(token.content) - 1], ""
+        return f" {text}{ending}" if text else ending or "\n"
+
+    def _forced(self, text: str) -> tuple[tuple[int, ...], Float[Tensor, "token vocab"]]:
+        """The tokens of `text` after the prompt, and the log-probabilities from which each is drawn."""
+        encoder, adapter, prompt = self.runner.encoder, self.runner.adapter, self.example.prompt
+        ids = encoder.encode(prompt, text).ids
+        # The text may fuse with the prompt's last token, so that token is always scored too.
+        start = len(encoder.encode(prompt)) - 1
+        (trace,) = self.runner.run([Run(ids, base=self.trace, keep=CACHE | {"residual"})])
+        logits = adapter.logits(trace["residual", adapter.n_layers][start - 1 : -1])
+        return ids[start:], logits.log_softmax(-1).cpu()
+
+    def probability(self) -> float:
+        """That the answer begins with the asked cell's text."""
+        ids, chances = self._forced(self.spoken(self.example.cell, ending=""))
+        given = int(ids[0] == self.runner.encoder.encode(self.example.prompt).ids[-1])
+        return float(chances[range(len(ids)), ids][given:].double().sum().exp())
+
+    def strongest_rival(self) -> Cell:
+        """The cell that the model is likeliest to write up to and including the first token at which it
+        leaves the right answer. First tokens alone would not do: many tokenizers begin all numbers alike.
+        """
+        table, target, encoder = self.example.table, self.example.cell, self.runner.encoder
+        ids, chances = self._forced(self.spoken(target))
+        reached = [0.0, *chances[range(len(ids)), ids].cumsum(0).tolist()]
+        right = encoder.encode(PROMPT_TAIL, self.spoken(target)).ids
+        scores = {}
+        for cell in ((row, column) for row in range(len(table.rows)) for column in table.value_columns):
+            text = table.rows[cell[0]][cell[1]]
+            if fold(text) in ("", fold(self.example.answers[0])):
+                continue
+            try:
+                other = encoder.encode(PROMPT_TAIL, self.spoken(cell)).ids
+            except Excluded:
+                continue
+            fork = common_length(right, other)
+            if fork < len(other) and 0 <= (step := fork - len(right) + len(ids)) < len(ids):
+                score = reached[step] + float(chances[step, other[fork]])
+                scores[cell] = (score, cell[1] == target[1], cell[0] == target[0])
+        if not scores:
+            raise Excluded("no other cell holds a different value")
+        return max(scores, key=scores.__getitem__)
+
+    def contrast(self, rival: Cell) -> Contrast:
+        """The corrupt run has the same question, and the two values exchanged wherever they stand.
+
+        Asking about the rival instead would hide the heads behind a wrong answer: they read the rival
+        under both questions, so patching them would change nothing.
+        """
+        example, table = self.example, self.example.table
+        right, other = example.answers[0], table.rows[rival[0]][rival[1]]
+        trade = {right.strip(): other, other.strip(): right}
+        rows = [
+            [text if at == table.key else trade.get(text.strip(), text) for at, text in enumerate(row)]
+            for row in table.rows
+        ]
+        exchanged = replace(example, table=replace(table, rows=rows))
+        pair = Pair(example.prompt, exchanged.prompt, self.spoken(example.cell), self.spoken(rival))
+        encoded = pair.encode(self.runner.encoder)
+        runs = [Run(side.ids, base=self.trace, keep=EVERYTHING) for side in (encoded.clean, encoded.corrupt)]
+        clean, corrupt = self.runner.run(runs)
+        return Contrast(encoded, clean, corrupt, "noise")
+
+
+def head_pushes(runner: Runner, contrast: Contrast) -> tuple[Float[Tensor, "layer head"], list[float]]:
+    """How far the right cell's lead falls when a head's last output comes from the corrupt run, in logits;
+    and that lead in the clean and the corrupt run.
+    """
+    clean, patches = contrast.clean, []
+    for layer in range(runner.adapter.n_layers):
+        # In half precision even a patch that changes nothing moves the logits, so one is each layer's zero.
+        unchanged = [replace_heads(layer, [0], [len(clean) - 1], clean["z", layer][-1:])]
+        patches += [unchanged, *contrast.head_patches(layer)]
+    (leads,) = sweep(runner, [contrast], [patches])
+    leads = leads.view(runner.adapter.n_layers, -1)
+    ran = torch.tensor([bool(edits) for edits in patches]).view_as(leads)
+    return ((leads[:, :1] - leads) * ran)[:, 1:], baselines(runner, contrast).tolist()

@@ -1,0 +1,1 @@
+"""Analyses of any two prompts: patching, attribution and circuits."""

@@ -1,0 +1,112 @@
+"""What the analyses of pairs share: their settings, the gap that a pair needs, and Eq. 1's effects."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import inf
+from typing import Any, Literal
+
+import xarray as xr
+
+from cellmech.analyses.mapping import Analysis, Measured
+from cellmech.engine.backends.adapter import Model
+from cellmech.engine.edits import Edit
+from cellmech.engine.sweeps import Contrast, baselines, contrasts, sweep
+from cellmech.errors import Excluded, InputError, check_choice
+from cellmech.results.intervals import estimate
+from cellmech.results.records import Records
+from cellmech.tasks.pairs import EncodedPair, Pair
+
+Average = Literal["ratio-of-means", "mean-of-ratios"]
+Patches = Callable[[Contrast], list[list[Edit]]]
+
+MIN_GAP = 0.25
+# In traces. One pair's patches inside the table fill many rows, so a larger batch would only risk more work.
+LONG_SWEEP = 16
+
+
+def listed(pairs: Pair | Sequence[Pair]) -> Sequence[Pair]:
+    pairs = [pairs] if isinstance(pairs, Pair) else pairs if isinstance(pairs, Sequence) else list(pairs)
+    if not all(isinstance(pair, Pair) for pair in pairs):
+        raise InputError("Patching needs pairs; make them with cm.counterfactuals or cm.Pair.from_text.")
+    return pairs
+
+
+def begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_gap: float, **settings: Any) -> Analysis:
+    check_choice("direction", direction, ("denoise", "noise"))
+    if min_gap < 0:
+        raise InputError(f"min_gap cannot be negative; got {min_gap}.")
+    origins = {(p.origin.change, p.origin.protocol) if p.origin else ("text", "text") for p in pairs}
+    change, protocol = origins.pop() if len(origins) == 1 else ("mixed", "mixed")
+    analysis = Analysis(model, kind, direction=direction, min_gap=min_gap, change=change, protocol=protocol, **settings)
+    analysis.notes["retargeted"] = getattr(pairs, "retargeted", [])
+    return analysis
+
+
+def encode_aligned(analysis: Analysis, pair: Pair) -> EncodedPair:
+    """Excludes a pair in which a position means one thing in the clean prompt and another in the corrupt one."""
+    encoded = pair.encode(analysis.encoder)
+    encoded.regions()
+    return encoded
+
+
+@contextmanager
+def gaps_judged(analysis: Analysis) -> Iterator[None]:
+    """For pairs that have passed `min_gap` once: rounding must not take one out of only some of the later passes."""
+    min_gap, analysis.settings["min_gap"] = analysis.settings["min_gap"], -inf
+    yield
+    analysis.settings["min_gap"] = min_gap
+
+
+def sweep_pairs(
+    analysis: Analysis,
+    batch: list[EncodedPair],
+    patches: Patches,
+    extras: Callable[[Contrast], dict[str, Any]] = lambda contrast: {},
+) -> list[Measured]:
+    runner, min_gap = analysis.runner, analysis.settings["min_gap"]
+    runs = contrasts(runner, batch, analysis.settings["direction"])
+    ends = [baselines(runner, run) for run in runs]
+    usable = [at for at, (clean, corrupt) in enumerate(ends) if clean - corrupt >= min_gap and clean != corrupt]
+    swept = sweep(runner, [runs[at] for at in usable], [patches(runs[at]) for at in usable])
+    measured: list[Measured] = [Excluded(f"the clean-minus-corrupt gap is under min_gap={min_gap}")] * len(batch)
+    for at, patched in zip(usable, swept, strict=True):
+        measured[at] = {"clean": ends[at][0], "corrupt": ends[at][1], "patched": patched, **extras(runs[at])}
+    return measured
+
+
+def _shares(records: Records, patched: xr.DataArray, direction: str) -> xr.DataArray:
+    clean, corrupt = records.stack("clean"), records.stack("corrupt")
+    return (patched - corrupt if direction == "denoise" else clean - patched) / (clean - corrupt)
+
+
+def effects(
+    records: Records, patched: xr.DataArray, direction: str, average: str = "ratio-of-means"
+) -> dict[str, xr.DataArray]:
+    """Eq. 1, scaled so that 1 is pivotal in either direction, beside the raw logit differences."""
+    clean, corrupt = records.stack("clean"), records.stack("corrupt")
+    gap = clean - corrupt
+    weight = gap if average == "ratio-of-means" else xr.ones_like(gap)
+    return {
+        **estimate("effect", _shares(records, patched, direction), weight),
+        **estimate("logit_diff", patched),
+        **estimate("clean_logit_diff", clean),
+        **estimate("corrupt_logit_diff", corrupt),
+        "weight": weight,
+    }
+
+
+def patched_effects(
+    analysis: Analysis, pairs: Sequence[Pair], patches: Patches, key: object
+) -> tuple[xr.DataArray, xr.DataArray]:
+    """The effect of each patch, as (example, patch), and the examples' weights. `key` identifies the patches."""
+    direction = analysis.settings["direction"]
+    records = analysis.map(
+        pairs,
+        partial(encode_aligned, analysis),
+        lambda batch: sweep_pairs(analysis, batch, patches),
+        traces=LONG_SWEEP,
+        key=[direction, str(analysis.settings["min_gap"]), key],
+    )
+    patched = records.stack("patched", patch=range(len(records.rows[0]["patched"]))).drop_vars("patch")
+    return _shares(records, patched, direction), records.stack("clean") - records.stack("corrupt")

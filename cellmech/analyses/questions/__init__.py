@@ -1,0 +1,1 @@
+"""Analyses of real questions: attention, depth, experts, masking, input design and retrieval."""

@@ -1,0 +1,58 @@
+"""By which layer is the prediction settled, on tables and on arithmetic? The logit lens (CLK 5 and D.2)."""
+
+import xarray as xr
+
+from cellmech.analyses.questions.observing import begin, by_task, observe, outcome_measures, side_by_side
+from cellmech.engine.backends.adapter import Model
+from cellmech.errors import InputError
+from cellmech.results.intervals import estimate
+from cellmech.results.result import Result
+from cellmech.results.statistics import drawn_means, summarise
+from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
+
+OVERLAP_THRESHOLD = 0.3
+KL_THRESHOLD = 1.0
+
+
+def first_layer(settled: xr.DataArray) -> xr.DataArray:
+    """The last layer is the prediction itself, so it always counts as settled."""
+    return settled["layer"].where(settled, settled["layer"].max()).min("layer")
+
+
+def measure_depth(
+    model: Model,
+    questions: Questions,
+    maths: Questions = (),
+    *,
+    reasoning: bool = False,
+    kl_threshold: float = KL_THRESHOLD,
+    overlap_threshold: float = OVERLAP_THRESHOLD,
+    format: str = "markdown",
+    limits: Limits = LIMITS,
+) -> Result:
+    """`kl` and `top_overlap` between each layer's lens and the output, for each task. `depth` is the first
+    layer whose mean overlap exceeds its threshold, or whose mean KL is under its threshold in nats. `count` has
+    each task's outcomes; a response that is cut off is read as far as it got.
+
+    With `maths`, `depth_gap` is each task's depth less that of maths. Maths is always worked step by step,
+    so `reasoning=True` adds the table questions in that style too, to compare like with like.
+    """
+    if kl_threshold <= 0 or not 0 <= overlap_threshold < 1:
+        raise InputError("The KL threshold must be positive, and the overlap's at least 0 and under 1.")
+    thresholds = {"kl_threshold": kl_threshold, "overlap_threshold": overlap_threshold}
+    analysis = begin(model, "effective-depth", reasoning=reasoning, format=format, limits=limits, **thresholds)
+    styles = {"tables": False} | ({"tables, step by step": True} if reasoning else {})
+    variants = [[pose(one, format, style, limits) for one in questions] for style in styles.values()]
+    tasks = dict(zip(styles, observe(analysis, *variants), strict=True))
+    if maths:
+        (tasks["maths"],) = observe(analysis, [pose(one, limits=limits) for one in maths], tables=False)
+    kl, overlap = (
+        by_task({task: records.stack(name, layer=analysis.layers) for task, records in tasks.items()})
+        for name in ("kl", "top_overlap")
+    )
+    settled = {"overlap": drawn_means(overlap) > overlap_threshold, "kl": drawn_means(kl) < kl_threshold}
+    depth = first_layer(side_by_side("rule", settled)).where(drawn_means(kl).notnull().all("layer"))
+    gap = summarise("depth_gap", depth - depth.sel(task="maths", drop=True)) if maths else {}
+    counts = {task: outcome_measures(records.stack("outcome"))["count"] for task, records in tasks.items()}
+    curves = estimate("top_overlap", overlap) | estimate("kl", kl)
+    return analysis.result(curves | summarise("depth", depth) | gap | {"count": side_by_side("task", counts)})

@@ -1,0 +1,104 @@
+"""Do the table's format and step-by-step reasoning change how it is read? (CLK 7)"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Float
+from sklearn.manifold import TSNE
+
+from cellmech.analyses.questions.attention import segment_ratio
+from cellmech.analyses.questions.observing import begin, observe, outcome_measures, side_by_side
+from cellmech.engine.backends.adapter import Model
+from cellmech.errors import InputError
+from cellmech.results.intervals import estimate
+from cellmech.results.result import Result
+from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
+
+STYLES = {"direct": False, "chain of thought": True}
+PERPLEXITY = 30
+
+
+def twin_distance(
+    states: Float[np.ndarray, "2 example d_model"],
+    tables: Sequence[str],
+) -> Float[np.ndarray, " example"]:
+    """How far a question's state is from its own in the other format, over its mean distance from those of
+    other tables there: 0 when the format leaves no mark, and 1 when it is all that shows.
+    """
+    first, second = states.astype(float) - states.mean((0, 1))
+    squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
+    distance, others = np.sqrt(squares.clip(min=0)), np.not_equal.outer(tables, tables)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return distance.diagonal() * others.sum(1) / (distance * others).sum(1)
+
+
+def _flattened(states: Float[np.ndarray, "format example d_model"], seed: int) -> Float[np.ndarray, "example format 2"]:
+    points = np.concatenate(states)
+    perplexity = min(PERPLEXITY, max(1, (len(points) - 1) / 3))
+    places = TSNE(perplexity=perplexity, init="random", random_state=seed).fit_transform(points)
+    return places.reshape(len(states), -1, 2).swapaxes(0, 1)
+
+
+def compare_formats(
+    model: Model,
+    questions: Questions,
+    formats: tuple[str, str] = ("markdown", "html"),
+    *,
+    seed: int = 0,
+    limits: Limits = LIMITS,
+) -> Result:
+    """The same questions in two formats: table `entropy` and `ratio` by layer, and accuracy.
+
+    The hidden state is each block's output at the prompt's last token. `tsne` maps it at the first, middle
+    and last layer, and `twin_distance` puts a number on how far the formats lie apart at every layer.
+    """
+    if len(formats) != 2 or formats[0] == formats[1]:
+        raise InputError(f"Give two different formats to compare; got {formats!r}.")
+    analysis = begin(model, "table-formats", formats=formats, seed=seed, limits=limits)
+    paired = observe(analysis, *([pose(one, form, limits=limits) for one in questions] for form in formats))
+    named, layers, records = dict(zip(formats, paired, strict=True)), analysis.layers, paired[0]
+
+    def both(name: str, **coords: Sequence[int]) -> xr.DataArray:
+        return side_by_side("format", {form: own.stack(name, **coords) for form, own in named.items()})
+
+    def states(layer: int) -> np.ndarray:
+        return np.array([[row["hidden"][layer] for row in own.rows] for own in paired])
+
+    ratio = side_by_side("format", {form: segment_ratio(analysis, own) for form, own in named.items()})
+    distance = np.transpose([twin_distance(states(layer), records.tables) for layer in layers])
+    shown = sorted({0, len(layers) // 2, len(layers) - 1})
+    points = np.stack([_flattened(states(layer), seed) for layer in shown], axis=1)
+    size = both("table_tokens")
+    return analysis.result(
+        estimate("entropy", both("entropy", layer=layers))
+        | estimate("even_entropy", size.copy(data=np.log(size)))
+        | estimate("ratio", ratio.sel(segment="table", drop=True))
+        | estimate("twin_distance", records.array(distance, layer=layers))
+        | outcome_measures(both("outcome"))
+        | {"tsne": records.array(points, drawn_layer=shown, format=formats, axis=["x", "y"])}
+    )
+
+
+def compare_reasoning(
+    model: Model, questions: Questions, *, format: str = "markdown", limits: Limits = LIMITS
+) -> Result:
+    """Direct answers against chain of thought: the table's `ratio` by layer, over all generated tokens and
+    over the final answer's alone, and the `gain` from reasoning on the questions that have both.
+    """
+    analysis = begin(model, "chain-of-thought", format=format, limits=limits)
+    variants = [[pose(one, format, reasoning, limits) for one in questions] for reasoning in STYLES.values()]
+    named = dict(zip(STYLES, observe(analysis, *variants), strict=True))
+    ratios = {
+        steps: side_by_side("style", {style: segment_ratio(analysis, own, only) for style, own in named.items()})
+        for steps, only in (("all tokens", False), ("final answer", True))
+    }
+    ratio = side_by_side("steps", ratios).sel(segment="table", drop=True)
+    outcome, response = (
+        side_by_side("style", {style: own.stack(name) for style, own in named.items()})
+        for name in ("outcome", "response")
+    )
+    gain = ratio.sel(style="chain of thought", drop=True) - ratio.sel(style="direct", drop=True)
+    return analysis.result(
+        estimate("ratio", ratio) | estimate("gain", gain) | outcome_measures(outcome) | {"response": response}
+    )

@@ -1,0 +1,180 @@
+"""One generation for each question, recorded once for the analyses of attention, depth and experts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cellmech.analyses.mapping import Analysis, Measured
+from cellmech.analyses.questions.readouts import count_experts, read_attention, read_lens
+from cellmech.engine.backends.adapter import Model
+from cellmech.engine.generation import Generation, decode, generate
+from cellmech.engine.runner import Runner
+from cellmech.engine.trace import EVERYTHING, Run, Trace
+from cellmech.results.intervals import estimate
+from cellmech.results.records import Records
+from cellmech.tasks.counterfactuals import nothing_left
+from cellmech.tasks.prompt import chat_support
+from cellmech.tasks.questions import OUTCOMES, Answer, Posed, reasoning_ended
+from cellmech.tasks.tokens import Encoder, Tokens
+
+KEEP = EVERYTHING - {"z"}
+# The lens and the grids of single steps are costly, so a longer response gives this many, evenly spaced.
+SAMPLED_STEPS = 16
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """`inherits` says that it will take the place in memory of the same question's direct run."""
+
+    posed: Posed
+    tokens: Tokens
+    inherits: bool = False
+
+    def __len__(self) -> int:
+        return self.posed.limit + (0 if self.inherits else len(self.tokens))
+
+
+def begin(model: Model, kind: str, **settings: Any) -> Analysis:
+    """An analysis whose settings say how the turns reached the model."""
+    analysis = Analysis(model, kind, **settings)
+    analysis.settings["chat"] = chat_support(analysis.encoder.tokenizer)
+    return analysis
+
+
+def map_questions(
+    analysis: Analysis,
+    variants: Sequence[Sequence[Posed]],
+    measure: Callable[[list[Encoded]], Sequence[Measured]],
+    traces: float = 1,
+    tables: bool = True,
+    **sharing: Any,
+) -> list[Records]:
+    """Records for each variant of the same questions, under the questions' own ids. A question that one
+    variant excludes is left out of all, so that they stay paired.
+    """
+    prepared: set[tuple[str, str]] = set()
+
+    def prepare(posed: Posed) -> Encoded:
+        tokens = analysis.encoder.encode(posed.prompt, room=posed.limit)
+        inherits = (posed.question.id, posed.format) in prepared
+        prepared.add((posed.question.id, posed.format))
+        return Encoded(posed, tokens, inherits)
+
+    groups = list(zip(*variants, strict=True))
+    unfit = "has no table" if tables else "has a table, so it is no maths problem"
+    analysis.excluded |= {g[0].question.id: unfit for g in groups if bool(g[0].question.table) != tables}
+    groups = [group for group in groups if bool(group[0].question.table) == tables]
+    found = analysis.map([posed for group in groups for posed in group], prepare, measure, traces, **sharing)
+    rows, paired = dict(zip(found.ids, found.rows, strict=True)), [Records() for _ in variants]
+    for group in groups:
+        if reasons := [analysis.excluded.pop(posed.id) for posed in group if posed.id not in rows]:
+            analysis.excluded[group[0].question.id] = reasons[0]
+            continue
+        for records, posed in zip(paired, group, strict=True):
+            records.ids.append(posed.question.id)
+            records.tables.append(posed.table_id)
+            records.rows.append(rows[posed.id])
+    if not paired[0].rows:
+        raise nothing_left("example", analysis.excluded)
+    return paired
+
+
+def storable(text: str) -> str:
+    """NetCDF cannot store a NUL character."""
+    return text.replace("\0", "\ufffd")
+
+
+def _answer_steps(encoder: Encoder, generation: Generation, answer: Answer) -> np.ndarray:
+    """Which steps write a character of the final answer."""
+    ends = np.array([len(encoder.decode(generation.tokens[:n])) for n in range(len(generation.tokens) + 1)])
+    return (ends[1:] > answer.span.start) & (ends[:-1] < answer.span.end)
+
+
+def _record(encoder: Encoder, encoded: Encoded, generation: Generation) -> dict[str, Any]:
+    posed, tokens, trace = encoded.posed, encoded.tokens, generation.trace
+    answer, steps, last = (
+        posed.read(generation.text, generation.finished),
+        len(generation.tokens),
+        len(tokens) - 1,
+    )
+    sampled = np.linspace(0, steps - 1, min(steps, SAMPLED_STEPS)).round().astype(int).tolist()
+    record: dict[str, Any] = {
+        "source": posed.question.source,
+        "response": storable(generation.text),
+        "outcome": answer.outcome,
+        "items": np.array(answer.items, dtype=str),
+        "chance": posed.chance,
+        "sampled": sampled,
+        "written": [storable(encoder.tokenizer.decode([token])) for token in generation.tokens],
+        "answer_steps": _answer_steps(encoder, generation, answer),
+        **read_lens(trace, [last + step for step in sampled]),
+    }
+    if trace.adapter.experts:
+        record["wording_experts"] = count_experts(trace, tokens.touching("wording"))
+    if posed.question.table:
+        record |= read_attention(tokens, trace, sampled) | {"table_tokens": len(tokens.touching("table"))}
+        if trace.adapter.experts:
+            record["table_experts"] = count_experts(trace, tokens.touching("table"))
+    if not posed.reasoning:
+        layers = range(1, trace.adapter.n_layers + 1)
+        record["hidden"] = np.stack([trace["residual", at][last].float().cpu().numpy() for at in layers])
+    return record
+
+
+def _observe_batch(runner: Runner, batch: Sequence[Encoded]) -> list[Measured]:
+    records: dict[str, Measured] = {}
+    bases: dict[tuple[str, str], Trace] = {}
+
+    def finish(group: Sequence[Encoded], generations: Sequence[Generation]) -> None:
+        for one, generation in zip(group, generations, strict=True):
+            records[one.posed.id] = _record(runner.encoder, one, generation)
+            bases[one.posed.question.id, one.posed.format] = generation.trace
+
+    if direct := [one for one in batch if not one.posed.reasoning]:
+        runs = [Run(one.tokens.ids, keep=KEEP) for one in direct]
+        finish(direct, generate(runner, runs, [one.posed.limit for one in direct]))
+    if reasoned := [one for one in batch if one.posed.reasoning]:
+        traces = []
+        for one in reasoned:
+            # One at a time, so that each direct trace is freed as soon as its table has been copied.
+            run = Run(one.tokens.ids, base=bases.pop((one.posed.question.id, one.posed.format), None), keep=KEEP)
+            traces += runner.run([run], room=one.posed.limit)
+        ended = partial(reasoning_ended, arithmetic=reasoned[0].posed.question.table is None)
+        finish(reasoned, decode(runner, traces, [one.posed.limit for one in reasoned], ended))
+    return [records[one.posed.id] for one in batch]
+
+
+def observe(analysis: Analysis, *variants: Sequence[Posed], tables: bool = True) -> list[Records]:
+    """Within a study, a question that was posed in the same way before is not run again."""
+
+    def measure(batch: list[Encoded]) -> list[Measured]:
+        return _observe_batch(analysis.runner, batch)
+
+    return map_questions(analysis, variants, measure, tables=tables, name="observations", key=SAMPLED_STEPS)
+
+
+def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
+    """`accuracy`, in which a response with no final answer is wrong, and the `count` of each outcome."""
+    outcomes = xr.DataArray(list(OUTCOMES), coords={"ending": list(OUTCOMES)})
+    count = (outcome == outcomes).sum("example")
+    return estimate("accuracy", outcome == "right") | {"count": count, "outcome": outcome}
+
+
+def side_by_side(dim: str, arrays: dict[str, xr.DataArray]) -> xr.DataArray:
+    """Arrays of the same examples along a new, labelled dimension."""
+    return xr.concat(list(arrays.values()), dim).assign_coords({dim: list(arrays)})
+
+
+def by_task(arrays: dict[str, xr.DataArray]) -> xr.DataArray:
+    """Arrays of different examples along a `task` dimension, missing where a task lacks an example."""
+    tables = {
+        example: table
+        for values in arrays.values()
+        for example, table in zip(values["example"].to_numpy(), values["table"].to_numpy(), strict=True)
+    }
+    aligned = {task: values.drop_vars("table").reindex(example=list(tables)) for task, values in arrays.items()}
+    return side_by_side("task", aligned).assign_coords(table=("example", list(tables.values())))

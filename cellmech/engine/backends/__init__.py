@@ -1,0 +1,1 @@
+"""The adapter, TransformerLens's two classes behind it, and loading."""

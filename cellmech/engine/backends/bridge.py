@@ -1,0 +1,208 @@
+"""The adapter for `TransformerBridge`, which wraps a transformers model."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from cellmech.engine.backends.adapter import (
+    HOOKS,
+    UNROTATED_HOOKS,
+    Adapter,
+    Experts,
+    Mixer,
+    Model,
+    NotPackable,
+    Visitor,
+    forwards_replaced,
+    inverse_rotation,
+)
+from cellmech.engine.packing.cpu_kernels import cpu_forwards
+
+# These pass any sliding window to their attention function, which refuses it, and have no other rule for long prompts.
+_LENGTH_BLIND = ("gpt2", "llama", "qwen2", "qwen3", "qwen3_moe", "olmoe", "granitemoe", "deepseek_v2")
+_FIXED_ROPES = ("default", "linear", "llama3", "yarn")
+
+
+def _attend(
+    module: nn.Module,
+    query: Float[Tensor, "1 head token width"],
+    key: Float[Tensor, "1 kv_head token width"],
+    value: Float[Tensor, "1 kv_head token width"],
+    attention_mask: None,
+    *,
+    mix: Callable[[Tensor, Tensor, Tensor], Tensor],
+    length: int,
+    **options: Any,
+) -> tuple[Float[Tensor, "1 token head width"], None]:
+    if (options.get("sliding_window") or length) < length:
+        raise NotPackable("the prompt is longer than the model's sliding window")
+    if options.get("softcap") is not None or options.get("s_aux") is not None:
+        raise NotPackable("the model caps its attention scores or has attention sinks")
+    return mix(*(part[0].transpose(0, 1) for part in (query, key, value)))[None], None
+
+
+AttentionInterface.register("cellmech", _attend)
+
+
+def _fused(attention: Any, normed: Tensor) -> Tensor:
+    return torch.cat([part(normed).flatten(2) for part in (attention.q, attention.k, attention.v)], dim=-1)
+
+
+def _reroute(visit: Visitor, layer: int, gate: Any, inputs: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    logits, weights, chosen = output
+    edited = visit("router", layer, logits.clone())
+    if not torch.equal(edited, logits):
+        # With the identity for its weight, the router applies the model's own rule to logits of our choice.
+        router = gate.original_component
+        identity = torch.eye(*router.weight.shape).to(edited)
+        _, new_weights, chosen = torch.func.functional_call(router, {"weight": identity}, edited @ identity)
+        weights = new_weights.to(weights.dtype)
+    return edited, weights, visit("experts", layer, chosen)
+
+
+class BridgeAdapter(Adapter):
+    backend = "bridge"
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.config = model.original_model.config
+        self._latent = hasattr(self.config, "kv_lora_rank")
+
+    @property
+    def same_at_any_length(self) -> bool:
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        return self.config.model_type in _LENGTH_BLIND and rope.get("rope_type", "default") in _FIXED_ROPES
+
+    def embedding(self) -> Float[Tensor, "vocab d_model"]:
+        return self.model.original_model.get_input_embeddings().weight
+
+    def unembedding(self) -> tuple[Float[Tensor, "vocab d_model"], Float[Tensor, " vocab"] | None, float]:
+        head = self.model.unembed.original_component
+        return head.weight, head.bias, getattr(self.config, "logits_scaling", 1.0)
+
+    def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
+        projection = self.model.blocks[layer].attn.o.original_component
+        weight = projection.weight.T if isinstance(projection, nn.Linear) else projection.weight
+        multiplier = getattr(self.config, "residual_multiplier", 1.0)
+        return weight.to(self.device).float().unflatten(0, (self.n_heads, -1)) * multiplier
+
+    def _attention(self, layer: int) -> Any:
+        return self.model.blocks[layer].attn.original_component
+
+    def score_scale(self, layer: int) -> float:
+        return self._attention(layer).scaling
+
+    def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
+        residual = self.model.embed(tokens[None]) * getattr(self.config, "embedding_multiplier", 1.0)
+        if hasattr(self.model, "pos_embed"):
+            residual = residual + self.model.pos_embed(positions[None])
+        return residual[0]
+
+    @cached_property
+    def _devices(self) -> list[torch.device]:
+        return [next(block.parameters()).device for block in self.model.blocks]
+
+    @cached_property
+    def _cpu_forwards(self) -> list[tuple[nn.Module, Callable[..., Tensor]]]:
+        return [replacement for block in self.model.blocks for replacement in cpu_forwards(block, self.copy_experts)]
+
+    @contextmanager
+    def blocks(self, positions: Int[Tensor, " token"], mixer: Mixer) -> Iterator[Callable[..., Tensor]]:
+        length = int(positions.max()) + 1
+        rotary = getattr(self.model, "rotary_emb", None)
+        rope = None if rotary is None else rotary(self.embedding()[:1], positions[None])
+
+        def run(layer: int, residual: Tensor) -> Tensor:
+            residual = residual.to(self._devices[layer])
+
+            def cut(table: Tensor) -> Tensor:
+                return table[:, : len(residual)].to(residual.device)
+
+            options = {}
+            if rope is not None:
+                options["position_embeddings"] = tuple(map(cut, rope)) if type(rope) is tuple else cut(rope)
+            output = self.model.blocks[layer](residual[None], attention_mask=None, **options)
+            return (output[0] if isinstance(output, tuple) else output)[0]
+
+        # The bridge computes attention itself, densely. The wrapped module hands its queries, keys and
+        # values to a registered function instead, after whatever norms and rotation the architecture has.
+        forwards: list[tuple[nn.Module, Callable[..., Any]]] = [
+            (block.attn, partial(self._attention(layer).forward, mix=partial(mixer, layer), length=length))
+            for layer, block in enumerate(self.model.blocks)
+        ]
+        # The bridge splits a fused projection in three, and leaves the fused one unusable.
+        attentions = [block.attn for block in self.model.blocks]
+        forwards += [(a.submodules["qkv"], partial(_fused, a)) for a in attentions if "qkv" in a.submodules]
+        forwards += self._cpu_forwards
+        config = self._attention(0).config
+        implementation = config._attn_implementation
+        try:
+            config._attn_implementation = "cellmech"
+            with forwards_replaced(forwards):
+                yield run
+        finally:
+            config._attn_implementation = implementation
+
+    def hook_name(self, site: str, layer: int) -> str:
+        rotated = hasattr(self.model, "rotary_emb") and not self._latent
+        return f"blocks.{layer}.{(HOOKS if rotated else UNROTATED_HOOKS)[site]}"
+
+    def by_position(self, site: str, activation: Tensor) -> Tensor:
+        if self._latent and site in ("query", "key", "value"):
+            return activation.transpose(1, 2)
+        return super().by_position(site, activation)
+
+    @property
+    def has_rope(self) -> bool:
+        """Whether every layer rotates, and by the same table."""
+        rotary = getattr(self.model, "rotary_emb", None)
+        per_layer = hasattr(self.config, "no_rope_layers") or hasattr(rotary, "layer_types")
+        return rotary is not None and not per_layer
+
+    def rotate(
+        self, vectors: Float[Tensor, "token head width"], positions: Int[Tensor, " token"], undo: bool = False
+    ) -> Float[Tensor, "token head width"]:
+        architecture: Any = inspect.getmodule(type(self._attention(0)))
+        rope = self.model.rotary_emb(vectors, positions[None].to(vectors.device))
+        heads = vectors.transpose(0, 1)[None].clone()
+        if isinstance(rope, Tensor):
+            turning = heads[..., -self.config.qk_rope_head_dim :]
+            turned = architecture.apply_rotary_emb(turning, turning, torch.reciprocal(rope) if undo else rope)
+        else:
+            turning = heads[..., : rope[0].shape[-1]]
+            turned = architecture.apply_rotary_pos_emb(turning, turning, *(inverse_rotation(*rope) if undo else rope))
+        turning.copy_(turned[0])
+        return heads[0].transpose(0, 1)
+
+    @property
+    def stop_tokens(self) -> set[int]:
+        stops = self.model.original_model.generation_config.eos_token_id
+        return {*(stops if isinstance(stops, list) else [stops]), self.model.tokenizer.eos_token_id} - {None}
+
+    @cached_property
+    def experts(self) -> Experts | None:
+        mlps = [getattr(block, "mlp", None) for block in self.model.blocks]
+        gates = {
+            layer: mlp.gate
+            for layer, mlp in enumerate(mlps)
+            if mlp and hasattr(mlp, "experts") and hasattr(mlp, "gate")
+        }
+        routers = [gate.original_component for gate in gates.values()]
+        if not routers or not hasattr(routers[0], "top_k"):
+            return None
+        shared = getattr(self.config, "n_shared_experts", None) or 0
+        return Experts(list(gates), len(routers[0].weight), routers[0].top_k, shared)
+
+    def routing(self, visit: Visitor) -> ExitStack:
+        handles = ExitStack()
+        for layer in self.experts.layers if self.experts else ():
+            gate = self.model.blocks[layer].mlp.gate
+            handles.enter_context(gate.register_forward_hook(partial(_reroute, visit, layer)))
+        return handles

@@ -1,0 +1,1 @@
+"""The packed row, its attention and the CPU's kernels."""

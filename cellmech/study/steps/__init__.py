@@ -1,0 +1,1 @@
+"""The steps of a study, in the order of the papers."""
