@@ -35,12 +35,12 @@ class Explanation:
     @property
     def diagnosis(self) -> str:
         """What was measured, in plain words, one finding to a line."""
-        from cellmech.figures.diagnosis import diagnose
+        from cellmech.figures.own_table.diagnosis import diagnose
 
         return "\n".join(diagnose(self.result).values())
 
     def to_html(self) -> str:
-        from cellmech.figures.explanation import explanation_page
+        from cellmech.figures.own_table.explanation import explanation_page
 
         return explanation_page(self.result)
 

@@ -295,7 +295,7 @@ def test_the_whole_model_is_not_called_a_circuit(planted, monkeypatch):
     monkeypatch.setattr(
         "cellmech.analyses.pairs.circuit._first_enough", lambda analysis, pairs, order, sizes: sizes[-1]
     )
-    monkeypatch.setattr("cellmech.figures.circuit._DRAWN", 5)
+    monkeypatch.setattr("cellmech.figures.pairs.circuit._DRAWN", 5)
     whole = cm.find_circuit(planted, word_pairs(4))
     assert len(whole.top()) == 12 and view(whole).finding(whole).startswith("No circuit was found")
     bars = whole.figures()["necessity"]

@@ -10,11 +10,11 @@ import xarray as xr
 import cellmech as cm
 from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.questions import observing
-from cellmech.claims import closer_look
-from cellmech.claims.verdicts import Claim
+from cellmech.claims.closer_look.common import question_gate
+from cellmech.claims.registry import CLOSER_LOOK as CLAIMS
 from cellmech.engine.runner import Runner
 from cellmech.errors import NotApplicableError
-from cellmech.figures import attention, attention_case, depth, experts, input_design, retrieval
+from cellmech.figures.registry import VIEWS
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records, RecordStore
 from cellmech.results.result import Result
@@ -23,13 +23,6 @@ from cellmech.study.settings import settings_for
 from cellmech.study.step import Context
 from cellmech.study.steps import closer_look as study
 from cellmech.tasks.questions import Limits
-
-CLAIMS = {claim.name: claim for claim in vars(closer_look).values() if isinstance(claim, Claim)}
-VIEWS = {
-    kind: view
-    for module in (attention, attention_case, depth, experts, input_design, retrieval)
-    for kind, view in module.VIEWS.items()
-}
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +84,7 @@ def test_no_claim_holds_on_a_random_model(name, random_run):
 
 
 def test_a_random_model_does_not_pass_the_gate(random_run):
-    assert "not shown to do the task" in closer_look.question_gate(random_run[0].results)
+    assert "not shown to do the task" in question_gate(random_run[0].results)
 
 
 N = 60

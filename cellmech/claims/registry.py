@@ -1,15 +1,28 @@
 """Every claim, in the order of the papers."""
 
-from cellmech.claims import binding, closer_look, counting, geometry, stages, sufficiency
+from types import ModuleType
+
+from cellmech.claims.cell_location import binding, counting, geometry, stages, sufficiency
+from cellmech.claims.closer_look import attention, depth, experts, input_design, reading, retrieval
 from cellmech.claims.verdicts import Claim, Verdict
 from cellmech.results.saved_run import Evidence
 
-_MODULES = (stages, binding, geometry, counting, sufficiency, closer_look)
 
-CLAIMS: dict[str, Claim] = {
-    claim.name: claim for module in _MODULES for claim in vars(module).values() if isinstance(claim, Claim)
-}
+def _claims_of(*modules: ModuleType) -> dict[str, Claim]:
+    """Gathers the modules' claims by name, in the order in which they are written."""
+    claims = {}
+    for module in modules:
+        for value in vars(module).values():
+            if isinstance(value, Claim):
+                claims[value.name] = value
+    return claims
+
+
+CELL_LOCATION = _claims_of(stages, binding, geometry, counting, sufficiency)
+CLOSER_LOOK = _claims_of(reading, attention, depth, experts, input_design, retrieval)
+CLAIMS = CELL_LOCATION | CLOSER_LOOK
 
 
 def judge_all(evidence: Evidence) -> list[Verdict]:
+    """Judges every claim on the same evidence."""
     return [claim.judge(evidence) for claim in CLAIMS.values()]

@@ -16,6 +16,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#5
 GREY = "#8a8a8a"
 DIVERGING = [[0, "#2166ac"], [0.25, "#92c5de"], [0.5, "#ffffff"], [0.75, "#f4a582"], [1, "#b2182b"]]
 SEQUENTIAL = [[0, "#ffffff"], [0.5, "#6baed6"], [1, "#08306b"]]
+# What the names of a measure and of its interval's two bounds end in.
+ENDS = ("", "_low", "_high")
 
 
 @dataclass(frozen=True)
@@ -178,3 +180,17 @@ def layer_span(layers: range) -> str:
     return (
         "no layer" if not layers else f"layer {layers[0]}" if len(layers) == 1 else f"layers {layers[0]}–{layers[-1]}"
     )
+
+
+def by_label(data: xr.Dataset, dim: str) -> dict[str, xr.Dataset]:
+    return {str(label): data.sel({dim: label}) for label in data[dim].to_numpy()}
+
+
+def level(figure: go.Figure, y: float, text: str) -> go.Figure:
+    """A labelled line to compare with."""
+    line = {"color": GREY, "dash": "dot", "width": 1.5}
+    return figure.add_hline(y, line=line, annotation_text=text, annotation_position="top left")
+
+
+def in_percent(figure: go.Figure) -> go.Figure:
+    return figure.update_yaxes(tickformat=".1~%", rangemode="tozero")

@@ -1,44 +1,35 @@
-"""Which view shows which kind of result. A kind with none gets a plain chart of its first measure."""
+"""Which view shows which kind of result. A kind with none gets a plain chart of its first measure.
+
+Any module in this package may have a `VIEWS`, from kinds to views, and it is found without being listed.
+"""
+
+from importlib import import_module
+from pkgutil import walk_packages
 
 import plotly.graph_objects as go
 
-from cellmech.figures import (
-    answers,
-    attention,
-    attention_case,
-    binding,
-    circuit,
-    coordinates,
-    depth,
-    experts,
-    explanation,
-    input_design,
-    patching,
-    probes,
-    rankings,
-    retrieval,
-)
 from cellmech.figures.charts import View, bars, heatmap, literal
 from cellmech.results.result import Result
 
-_MODULES = (
-    answers,
-    attention,
-    attention_case,
-    binding,
-    circuit,
-    coordinates,
-    depth,
-    experts,
-    explanation,
-    input_design,
-    patching,
-    probes,
-    rankings,
-    retrieval,
-)
+# These modules read the registry, so it cannot import them.
+_READERS = (__name__, "cellmech.figures.report")
 
-VIEWS: dict[str, View] = {kind: view for module in _MODULES for kind, view in module.VIEWS.items()}
+
+def find_views(package: str) -> dict[str, View]:
+    """Gathers the `VIEWS` of every module in a package, at any depth, and refuses a kind that is given twice."""
+    views: dict[str, View] = {}
+    owners: dict[str, str] = {}
+    for module in walk_packages(import_module(package).__path__, f"{package}."):
+        if module.name in _READERS:
+            continue
+        for kind, found in getattr(import_module(module.name), "VIEWS", {}).items():
+            if kind in views:
+                raise ValueError(f"Both {owners[kind]} and {module.name} give a view of {kind!r}; remove one of them.")
+            views[kind], owners[kind] = found, module.name
+    return views
+
+
+VIEWS = find_views("cellmech.figures")
 
 
 def _plain_figures(result: Result) -> dict[str, go.Figure]:

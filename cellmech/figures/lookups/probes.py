@@ -1,12 +1,11 @@
-"""Figures of probes, index heads and their patching."""
+"""Figures of the probes that read a row or column index."""
 
 import numpy as np
 import plotly.graph_objects as go
 import xarray as xr
 from plotly.subplots import make_subplots
 
-from cellmech.figures.charts import COLOURS, GREY, View, add_line, bars, canvas, in_words
-from cellmech.figures.rankings import best_heads, head_map, shared_heads
+from cellmech.figures.charts import COLOURS, GREY, View, add_line, canvas, in_words
 from cellmech.results.result import Result
 
 _AXES = ("column", "row")
@@ -81,24 +80,6 @@ def _probe_finding(result: Result) -> str:
     return f"At layer {layer}, probes fitted on {result.settings['fitted_on']} tables read {', and '.join(found)}."
 
 
-def _patching_figures(result: Result) -> dict[str, go.Figure]:
-    series = {str(name): result.data.sel(head_set=name) for name in result.data["head_set"].to_numpy()}
-    figure = bars(series, "loss", "Margin lost when the target is given its old index", "share of the margin")
-    figure.update_traces(marker_color="#bbb").update_traces(marker_color=COLOURS[1], selector={"name": "chosen"})
-    return {"loss": figure.update_xaxes(title_text="heads chosen and patched at").update_layout(height=320)}
-
-
-def _patching_finding(result: Result) -> str:
-    data = result.data.sel(head_set="chosen")
-    delimiter, cell = (in_words(data.sel(token=token), "change") for token in _TOKENS)
-    return (
-        f"From a margin of {in_words(data, 'margin')} logits, patching the delimiter heads changes it by "
-        f"{delimiter}, and the cell heads by {cell}. The bars use the {int(data['with_margin'])} examples that "
-        f"have a margin to lose. Eq. 1 would divide by a gap of {in_words(data, 'gap')}, which is large enough "
-        f"in {int(data['with_gap'])}.{shared_heads(result.provenance['head_sets']['delimiter'])}"
-    )
-
-
 VIEWS = {
     "probes": View(
         _probe_figures,
@@ -114,16 +95,5 @@ VIEWS = {
         },
         "Where the read index leaves the true one, the model has lost count.",
         lambda result: "",
-    ),
-    "index": View(
-        lambda result: {"r2": head_map(result, "Held-out R² of a probe on each head's output", False, 1.0)},
-        "Dark heads write an output from which the index can be read. That does not show that the model uses it.",
-        lambda result: best_heads(result, "R²"),
-    ),
-    "index-patching": View(
-        _patching_figures,
-        "The target's row or column is moved, and its index heads are then told the old place. If the model finds "
-        "cells by that index, it should lose the margin of the right answer over the value now at the old place.",
-        _patching_finding,
     ),
 }

@@ -1,16 +1,13 @@
-"""Figures of patching sweeps: the stage maps and the head map."""
+"""The stage map: the effect of patching each region at each layer."""
 
 import numpy as np
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import GREY, View, box_heads, heatmap, layer_span, literal
-from cellmech.figures.rankings import best_heads
-from cellmech.results.heads import movers
+from cellmech.figures.charts import ENDS, GREY, View, heatmap, layer_span, literal
 from cellmech.results.result import Result
 from cellmech.results.stages import find_stages
 
-_ENDS = ("", "_low", "_high")
 # The last region that lies before the question, when the table comes first.
 _LAST_TABLE_REGION = 11
 
@@ -20,7 +17,7 @@ def _labelled_columns(result: Result) -> xr.Dataset:
     data = result.data
     names = zip(data["region"].to_numpy(), data["region_name"].to_numpy(), strict=True)
     labels = [f"{number} · {literal(name)}" for number, name in names]
-    columns = {end: data["effect" + end].to_numpy() for end in _ENDS}
+    columns = {end: data["effect" + end].to_numpy() for end in ENDS}
     if result.settings["protocol"] != "text":
         has_end = 15 in data["region"]
         kept, parts = slice(-1 if has_end else None), slice(0 if has_end else 1, None)
@@ -75,37 +72,11 @@ def _stage_finding(result: Result) -> str:
     )
 
 
-def _head_maps(result: Result) -> dict[str, go.Figure]:
-    figures = {
-        "effect": heatmap(result.data, "effect", "head", "layer", "Effect of patching each head at the last token")
-    }
-    if "attention" in result.data:
-        title = "Attention from the last token to the target cell"
-        figures["attention"] = heatmap(result.data, "attention", "head", "layer", title, centred=False)
-        for figure in figures.values():
-            box_heads(figure, movers(result))
-    return figures
-
-
-def _head_finding(result: Result) -> str:
-    text = best_heads(result, "effect")
-    if "attention" not in result.data:
-        return text
-    found = ", ".join(map(str, movers(result)))
-    return text + (f" The mover heads are {found}." if found else " No head qualifies as a mover.")
-
-
 VIEWS = {
     "regions": View(
         _stage_map,
         "Each square copies one region of one run into the other, at one layer's input. At 1 (red) that alone "
         "switches the answer, and at 0 (white) it does nothing. Grey means that the region was always empty.",
         _stage_finding,
-    ),
-    "heads": View(
-        _head_maps,
-        "Each square copies one head's output at the last token. Boxes mark mover heads: they shift the answer, "
-        "and in over 70% of examples they attend to the target more than to any other cell or header.",
-        _head_finding,
     ),
 }

@@ -1,32 +1,12 @@
-"""Figures of semantic binding, ablation and noise."""
+"""Figures of the answers with some heads ablated."""
 
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import COLOURS, GREY, View, bars, canvas, in_words, lines, translucent
-from cellmech.figures.rankings import best_heads, head_map, shared_heads
+from cellmech.figures.charts import COLOURS, GREY, View, bars, canvas, in_words, translucent
+from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 from cellmech.tasks.scoring import CLASSES
-
-
-def _binding_figures(result: Result) -> dict[str, go.Figure]:
-    top1 = lines(result.data, "top1", "axis", "The asked name is most like its own header", "share of questions")
-    margin = lines(result.data, "margin", "axis", "Its lead over the next most similar header", "cosine similarity")
-    return {
-        "top1": top1.update_yaxes(range=[0, 1.03], tickformat=".0%").update_layout(height=340),
-        "margin": margin.update_layout(height=300),
-    }
-
-
-def _binding_finding(result: Result) -> str:
-    data, sentences = result.data, []
-    for axis in data["axis"].to_numpy():
-        own = data.sel(axis=axis)
-        first, middle = (in_words(own.isel(layer=at), "top1", ".0%") for at in (0, data.sizes["layer"] // 2))
-        sentences.append(
-            f"The asked {axis} matches its header in {first} at the embedding, and in {middle} half way up."
-        )
-    return " ".join(sentences)
 
 
 def sankey(before: xr.DataArray, after: xr.DataArray, title: str) -> go.Figure:
@@ -86,39 +66,11 @@ def _ablation_finding(result: Result) -> str:
     )
 
 
-def _noise_figures(result: Result) -> dict[str, go.Figure]:
-    figure = bars({"accuracy": result.data}, "accuracy", "Accuracy with noise in the target's row", "exact match")
-    return {"accuracy": figure.update_yaxes(range=[0, 1.03], tickformat=".0%").update_layout(height=320)}
-
-
-def _noise_finding(result: Result) -> str:
-    none, pipes, filler = (in_words(result.data.isel(condition=at), "accuracy", ".0%") for at in range(3))
-    return f"Accuracy is {none}. Before the target, extra delimiters make it {pipes}, and filler {filler}."
-
-
 VIEWS = {
-    "binding": View(
-        _binding_figures,
-        "A name and its header are the same word, so they already match at layer 0, the embedding. Only what "
-        "rises above layer 0 shows that the model has bound them.",
-        _binding_finding,
-    ),
-    "alignment": View(
-        lambda result: {
-            "score": head_map(result, f"Attention from the asked {result.settings['axis']} to its header (Eq. 6)")
-        },
-        "Red heads attend from the name in the question to the matching header more than to the other headers.",
-        lambda result: best_heads(result, "alignment score"),
-    ),
     "ablation": View(
         _ablation_figures,
         "The heads' outputs are replaced by zeros, by their mean, or by those from another table. The chosen "
         "heads are special only if they do more harm than the grey random sets from the same layers.",
         _ablation_finding,
-    ),
-    "noise": View(
-        _noise_figures,
-        "A model that counts delimiters should be hurt by extra ones before the target, and by nothing else.",
-        _noise_finding,
     ),
 }

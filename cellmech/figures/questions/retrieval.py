@@ -2,8 +2,7 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures.attention import by_label
-from cellmech.figures.charts import View, box_heads, heatmap, in_words, literal
+from cellmech.figures.charts import View, box_heads, by_label, heatmap, in_words, literal
 from cellmech.figures.rankings import best_heads, head_map
 from cellmech.results.result import Result
 

@@ -2,8 +2,7 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures.attention import by_label, level
-from cellmech.figures.charts import View, in_words, lines
+from cellmech.figures.charts import View, by_label, in_words, level, lines
 from cellmech.results.result import Result
 
 
@@ -32,5 +31,5 @@ VIEWS = {
         "Each layer's output is decoded as if it were the last, and compared with the real output. The depth is "
         "the first layer at which a curve crosses the dotted line.",
         _finding,
-    )
+    ),
 }

@@ -4,8 +4,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from cellmech.figures import diagnosis
 from cellmech.figures.charts import COLOURS, GREY, View, box_heads, canvas, heatmap, literal
+from cellmech.figures.own_table import diagnosis
 from cellmech.figures.pages import render_page
 from cellmech.results.result import Result
 from cellmech.tables.names import quoted

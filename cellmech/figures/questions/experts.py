@@ -3,8 +3,8 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from cellmech.figures.attention import level, loss_figures, loss_finding
-from cellmech.figures.charts import View, box_heads, heatmap, lines
+from cellmech.figures.charts import View, box_heads, heatmap, level, lines
+from cellmech.figures.questions.interventions import loss_figures, loss_finding
 from cellmech.results.result import Result
 
 

@@ -1,80 +1,16 @@
-"""Figures of attribution, of its exact check, and of circuits."""
+"""Figures of a circuit that a search found."""
 
 import numpy as np
 import plotly.graph_objects as go
-import xarray as xr
 
-from cellmech.figures.charts import COLOURS, GREY, View, add_line, bars, canvas, heatmap, in_words, literal
-from cellmech.figures.rankings import best_heads, head_map, shared_heads
+from cellmech.figures.charts import COLOURS, ENDS, GREY, View, add_line, canvas, in_words, literal
+from cellmech.figures.pairs.attribution import region_map
+from cellmech.figures.pairs.faithfulness import faithfulness_finding, kept_and_removed
 from cellmech.results.result import Head, Ranking, Result, by_score
 
-_ENDS = ("", "_low", "_high")
 _LISTED = 8
 # More heads than this cannot be named legibly in a figure.
 _DRAWN = 40
-
-
-def _by_region(values: xr.DataArray, title: str) -> go.Figure:
-    names = zip(values["region"].to_numpy(), values["region_name"].to_numpy(), strict=True)
-    data = values.assign_coords(region=[f"{number} · {literal(name)}" for number, name in names])
-    figure = heatmap(data.to_dataset(name="estimate"), "estimate", "region", "layer", title)
-    figure.update_xaxes(type="category", tickangle=-40, title_text="")
-    return figure.update_layout(height=figure.layout.height + 70)
-
-
-def _attribution_figures(result: Result) -> dict[str, go.Figure]:
-    summed = result.data["region_estimate"].sum("head", min_count=1)
-    return {
-        "heads": head_map(result, "Estimated effect of each head, at all positions"),
-        "regions": _by_region(summed, "Estimated effect of a layer's heads, by region"),
-    }
-
-
-def _search_figures(result: Result) -> dict[str, go.Figure]:
-    figure = canvas("Estimates against exact effects", "estimate", "exact effect")
-    for name, colour in (("shortlist", COLOURS[0]), ("sample", COLOURS[1])):
-        if heads := [Head(*head) for head in result.provenance["head_sets"][name]]:
-            x, y = ([float(result.data[measure][head]) for head in heads] for measure in ("estimate", "effect"))
-            figure.add_scatter(x=x, y=y, text=list(map(str, heads)), name=name, mode="markers", marker_color=colour)
-    ends = [float(result.data["effect"].min()), float(result.data["effect"].max())]
-    figure.add_scatter(x=ends, y=ends, mode="lines", name="equal", line={"color": GREY, "dash": "dot"})
-    exact = heatmap(result.data, "effect", "head", "layer", "Exact effect at all positions; grey was not patched")
-    return {"heads": exact, "check": figure, "regions": _attribution_figures(result)["regions"]}
-
-
-def _search_finding(result: Result) -> str:
-    data, sampled = result.data, result.provenance["head_sets"]["sample"]
-    return (
-        f"{best_heads(result, 'exact effect')} On the shortlist, the estimates' rank correlation with the exact "
-        f"effects is {float(data['correlation']):.2f} ({float(data['size_correlation']):.2f} without signs), and "
-        f"they recall {float(data['recall']):.0%} of the {result.settings['top']} largest among the heads patched. "
-        f"Of {len(sampled)} other heads, {int(data['missed'])} reach that top, so at "
-        f"most {int(data['missed_at_most'])} were missed, at 95%."
-    )
-
-
-def _kept_and_removed(result: Result) -> go.Figure:
-    def series(*measures: str) -> xr.Dataset:
-        values = {f"x{end}": ("test", [float(result.data[name + end]) for name in measures]) for end in _ENDS}
-        return xr.Dataset(values, {"test": ["kept, with only them", "lost, without them"][: len(measures)]})
-
-    sets = {
-        "these heads": series("faithfulness", "removal_cost"),
-        "matched random heads": series("random_faithfulness", "random_removal_cost"),
-        "no heads": series("empty_faithfulness"),
-    }
-    return bars(sets, "x", "Enough, and needed?", "share of the logit difference")
-
-
-def _faithfulness_finding(result: Result) -> str:
-    data, sets = result.data, result.provenance["head_sets"]
-    total = result.provenance["model"]["layers"] * result.provenance["model"]["heads"]
-    return (
-        f"These {len(sets['chosen'])} of {total} heads keep {in_words(data, 'faithfulness')} of the logit difference, "
-        f"where matched random heads keep {in_words(data, 'random_faithfulness')} and no heads keep "
-        f"{in_words(data, 'empty_faithfulness')}. Removing them costs {in_words(data, 'removal_cost')}."
-        f"{shared_heads(sets.values())}"
-    )
 
 
 def _curve(result: Result) -> go.Figure:
@@ -97,7 +33,7 @@ def _places(result: Result, heads: list[Head]) -> go.Figure:
     own = result.data["region_estimate"].where(result.data["necessity"].notnull())
     named = "heads" if len(heads) <= _DRAWN else f"its {_DRAWN} most necessary heads"
     title = f"The circuit by layer and region (estimates); numbers are {named}"
-    figure = _by_region(own.sum("head", min_count=1), title)
+    figure = region_map(own.sum("head", min_count=1), title)
     names = np.full((own.sizes["layer"], own.sizes["region"]), "", dtype=object)
     for head in sorted(heads[:_DRAWN]):
         names[head.layer, int(abs(own[head]).argmax("region"))] += f" {head.head}"
@@ -111,7 +47,7 @@ def _necessities(result: Result, heads: list[Head]) -> go.Figure:
     heads = heads[:_DRAWN]
     families, labelled = list(map(result.families_of, heads)), bool(result.provenance["families"])
     labels = [f"{head} {', '.join(own)}".strip() for head, own in zip(heads, families, strict=True)]
-    value, low, high = (np.array([float(result.data["necessity" + end][head]) for head in heads]) for end in _ENDS)
+    value, low, high = (np.array([float(result.data["necessity" + end][head]) for head in heads]) for end in ENDS)
     title += "; orange heads are in no family" * labelled
     figure = canvas(title, "faithfulness lost without it", "", 130 + 15 * len(heads))
     figure.add_bar(
@@ -127,7 +63,7 @@ def _necessities(result: Result, heads: list[Head]) -> go.Figure:
 def _circuit_figures(result: Result) -> dict[str, go.Figure]:
     heads = by_score(result.data["necessity"])
     about_heads = {"circuit": _places(result, heads), "necessity": _necessities(result, heads)} if heads else {}
-    return {"curve": _curve(result), **about_heads, "removal": _kept_and_removed(result)}
+    return {"curve": _curve(result), **about_heads, "removal": kept_and_removed(result)}
 
 
 def _some(heads: list[Head]) -> str:
@@ -136,7 +72,7 @@ def _some(heads: list[Head]) -> str:
 
 def _circuit_finding(result: Result) -> str:
     notes, heads = result.provenance, by_score(result.data["necessity"])
-    sentences = [_faithfulness_finding(result)]
+    sentences = [faithfulness_finding(result)]
     if len(heads) == result.data["necessity"].size:
         sentences = [
             f"No circuit was found: on the {len(notes['chosen_on'])} choosing tables, no set tried of fewer than all "
@@ -170,19 +106,6 @@ def _circuit_finding(result: Result) -> str:
 
 
 VIEWS = {
-    "attribution": View(
-        _attribution_figures,
-        "These are estimates from gradients, not measurements. Check them with cm.search_heads.",
-        lambda result: best_heads(result, "estimated effect"),
-    ),
-    "head-search": View(
-        _search_figures, "The head map is exact, and the map of regions is an estimate.", _search_finding
-    ),
-    "faithfulness": View(
-        lambda result: {"removal": _kept_and_removed(result)},
-        "Heads that are not kept take their outputs, at every position, from the corrupt run.",
-        lambda result: f"{_faithfulness_finding(result)} {result.provenance['unablated']}",
-    ),
     "circuit": View(
         _circuit_figures,
         "Heads were chosen on half of the pairs, and all but the map of estimates is measured on the other half. "

@@ -3,8 +3,20 @@
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from cellmech.figures.attention import by_label, in_percent, level, unanswered
-from cellmech.figures.charts import COLOURS, View, add_line, bars, canvas, in_words, lines, literal
+from cellmech.figures.charts import (
+    COLOURS,
+    View,
+    add_line,
+    bars,
+    by_label,
+    canvas,
+    in_percent,
+    in_words,
+    level,
+    lines,
+    literal,
+)
+from cellmech.figures.questions.responses import unanswered
 from cellmech.results.result import Result
 
 

@@ -1,0 +1,49 @@
+"""The gate and the ways of measuring that several of CLK's claims use."""
+
+import xarray as xr
+
+from cellmech.claims.common import over
+from cellmech.claims.verdicts import measure
+from cellmech.errors import InconclusiveError, NotApplicableError
+from cellmech.results.intervals import Interval
+from cellmech.results.saved_run import Evidence
+from cellmech.results.statistics import thirds
+
+
+def question_gate(evidence: Evidence) -> str:
+    """Why the model cannot answer these questions, or nothing if it can. TabFact is left out, since a coin
+    gets half of it right.
+    """
+    data = evidence["attention-dynamics"].data
+    open_ended = data["source"] != "tabfact"
+    counted = open_ended if open_ended.any() else ~open_ended
+    right, chance = (data[f"{name}_by_example"].where(counted) for name in ("accuracy", "chance"))
+    if measure(right - chance).low > 0:
+        return ""
+    return (
+        f"the model is not shown to do the task: it answers {float(right.mean()):.0%} of these questions, "
+        f"and guessing answers {float(chance.mean()):.0%}"
+    )
+
+
+def by_third(values: xr.DataArray) -> list[xr.DataArray]:
+    """The means over the early, middle and late layers."""
+    if values.sizes["layer"] < 3:
+        raise InconclusiveError("with fewer than 3 layers there are no early, middle and late ones")
+    return [over(values, range(part[0], part[-1] + 1)) for part in thirds(values["layer"])]
+
+
+def scaled(interval: Interval, shift: float = 0, divisor: float = 1) -> Interval:
+    return Interval(*((part + shift) / divisor for part in interval))
+
+
+def with_maths(evidence: Evidence, name: str) -> xr.Dataset:
+    data = evidence[name].data
+    if "maths" not in data["task"]:
+        raise NotApplicableError("there is no GSM8K to compare with")
+    # Raises unless each task was measured on enough tables or problems.
+    values = data[f"{evidence[name].measures[0]}_by_example"]
+    for task in data["task"].to_numpy():
+        own = values.sel(task=task)
+        measure(own.mean([dim for dim in own.dims if dim != "example"], skipna=False))
+    return data

@@ -1,0 +1,1 @@
+"""Figures of what patching between two prompts shows."""

@@ -1,0 +1,38 @@
+"""The head map: the effect of patching each head at the last token."""
+
+import plotly.graph_objects as go
+
+from cellmech.figures.charts import View, box_heads, heatmap
+from cellmech.figures.rankings import best_heads
+from cellmech.results.heads import movers
+from cellmech.results.result import Result
+
+
+def _head_maps(result: Result) -> dict[str, go.Figure]:
+    figures = {
+        "effect": heatmap(result.data, "effect", "head", "layer", "Effect of patching each head at the last token")
+    }
+    if "attention" in result.data:
+        title = "Attention from the last token to the target cell"
+        figures["attention"] = heatmap(result.data, "attention", "head", "layer", title, centred=False)
+        for figure in figures.values():
+            box_heads(figure, movers(result))
+    return figures
+
+
+def _head_finding(result: Result) -> str:
+    text = best_heads(result, "effect")
+    if "attention" not in result.data:
+        return text
+    found = ", ".join(map(str, movers(result)))
+    return text + (f" The mover heads are {found}." if found else " No head qualifies as a mover.")
+
+
+VIEWS = {
+    "heads": View(
+        _head_maps,
+        "Each square copies one head's output at the last token. Boxes mark mover heads: they shift the answer, "
+        "and in over 70% of examples they attend to the target more than to any other cell or header.",
+        _head_finding,
+    ),
+}

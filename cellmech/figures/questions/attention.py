@@ -1,0 +1,52 @@
+"""Figures of where attention goes while the model answers."""
+
+import plotly.graph_objects as go
+
+from cellmech.figures.charts import (
+    COLOURS,
+    View,
+    add_line,
+    bars,
+    canvas,
+    in_percent,
+    in_words,
+    level,
+    lines,
+)
+from cellmech.figures.questions.responses import how_asked, unanswered
+from cellmech.results.result import Result
+
+
+def _dynamics_figures(result: Result) -> dict[str, go.Figure]:
+    data = result.data
+    entropy = canvas("Entropy of attention within the table", "layer", "nats", height=340)
+    add_line(entropy, data, "entropy", "table", COLOURS[1])
+    level(entropy, float(data["even_entropy"]), "uniform attention").update_layout(showlegend=False)
+    accuracy = bars({"accuracy": data}, "benchmark_accuracy", "Accuracy by benchmark", "right answers")
+    return {
+        "ratio": in_percent(lines(data, "ratio", "segment", "Attention on each segment", "share of the prompt's")),
+        "entropy": entropy,
+        "contribution": lines(data, "contribution", "origin", "What attention writes from each source", "norm ÷ heads"),
+        "accuracy": in_percent(accuracy).update_layout(height=300),
+    }
+
+
+def _dynamics_finding(result: Result) -> str:
+    data = result.data
+    ratio, written = data["ratio"].sel(segment="table"), data["contribution"].sel(origin="table")
+    return (
+        f"The table gets {float(ratio.min()):.0%} to {float(ratio.max()):.0%} of the attention, depending on "
+        f"the layer. Within it attention is narrowest in layer {int(data['entropy'].idxmin())}, and it "
+        f"contributes most in layer {int(written.idxmax())}. Accuracy is {in_words(data, 'accuracy', '.0%')}. "
+        f"{unanswered(data)}{how_asked(result)}"
+    )
+
+
+VIEWS = {
+    "attention-dynamics": View(
+        _dynamics_figures,
+        "Each value is a mean over generated tokens. The four segments' shares sum to 1. The template holds the "
+        "prompt's first token, where heads rest when they have nothing to read; such attention writes little.",
+        _dynamics_finding,
+    ),
+}

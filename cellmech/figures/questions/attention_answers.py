@@ -1,0 +1,90 @@
+"""Figures of what attention predicts about the answer."""
+
+import numpy as np
+import plotly.graph_objects as go
+import xarray as xr
+
+from cellmech.figures.charts import (
+    COLOURS,
+    GREY,
+    View,
+    add_line,
+    bars,
+    by_label,
+    canvas,
+    in_percent,
+    in_words,
+    layer_span,
+    level,
+)
+from cellmech.results.result import Result
+
+
+def _answers_figures(result: Result) -> dict[str, go.Figure]:
+    data, band = result.data, result.settings["layers"]
+    focus = canvas("Attention on the right cell", "layer", "share of attention on cells", height=340)
+    add_line(focus, data, "focus", "right cell", COLOURS[0])
+    level(focus, float(data["focus_chance"]), "its share of tokens").update_layout(showlegend=False)
+    for layer in band:
+        focus.add_vrect(layer - 0.5, layer + 0.5, fillcolor=GREY, opacity=0.15, line_width=0)
+    rows = {
+        "holds the response": ("response_hit", "response_chance"),
+        "holds the right cell": ("answer_hit", "answer_chance"),
+        "right, given a hit": ("accuracy_given_hit", "accuracy"),
+        "right, given a miss": ("accuracy_given_miss", "accuracy"),
+        "a miss, given an error": ("miss_among_errors", "miss_chance"),
+    }
+    series, chances = {}, {}
+    for top, own in by_label(data, "top").items():
+        parts = {
+            f"rate{end}": ("case", [float(own[name + end]) for name, _ in rows.values()])
+            for end in ("", "_low", "_high")
+        }
+        series[f"top {top}"] = xr.Dataset(parts, {"case": list(rows)})
+        chances[f"top {top}"] = [float(own[chance]) for _, chance in rows.values()]
+    hits = bars(series, "rate", "The most attended cells against the answers", "share of questions")
+    for index, (name, chance) in enumerate(chances.items()):
+        marker = {"symbol": "diamond", "color": "#fff", "size": 9, "line": {"color": "#111", "width": 1.5}}
+        hits.update_traces(offsetgroup=name, selector={"name": name})
+        hits.add_scatter(
+            x=list(rows),
+            y=chance,
+            mode="markers",
+            marker=marker,
+            name="chance",
+            cliponaxis=False,
+            offsetgroup=name,
+            showlegend=not index,
+        )
+    auroc = bars({"AUROC": data}, "auroc", "Low attention as a detector of wrong answers", "AUROC")
+    return {
+        "hits": in_percent(hits).update_layout(scattermode="group", showlegend=True),
+        "focus": in_percent(focus),
+        "auroc": level(auroc, 0.5, "chance").update_yaxes(range=[0, 1]).update_layout(height=300),
+    }
+
+
+def _answers_finding(result: Result) -> str:
+    data, band = result.data, result.settings["layers"]
+    span = range(band[0], band[-1] + 1)
+    where = layer_span(span) if list(span) == band else f"layers {', '.join(map(str, band))}"
+    first, detector = data.sel(top=1), data.sel(signal="right cell")
+    detects = (
+        f"Low attention on the right cell detects wrong answers with an AUROC of {in_words(detector, 'auroc')}."
+        if np.isfinite(detector["auroc"])
+        else "An AUROC needs both right and wrong answers, so there is none."
+    )
+    return (
+        f"In {where}, the most attended cell holds the response in {in_words(first, 'response_hit', '.0%')} of "
+        f"questions, and a random cell would in {float(first['response_chance']):.0%}. {detects}"
+    )
+
+
+VIEWS = {
+    "attention-answers": View(
+        _answers_figures,
+        "A hit means that the right cell is among the most attended ones in the shaded layers. Diamonds show "
+        "chance: random cells, or overall accuracy. Twenty cells can be a whole small table, so trust the top 1.",
+        _answers_finding,
+    ),
+}
