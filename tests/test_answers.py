@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import cellmech as cm
-from cellmech.analyses.lookups.accuracy import answer_all, ask
+from cellmech.analyses.lookups.answering import answer_all, ask
 from cellmech.analyses.lookups.index_patching import exchange
 from cellmech.analyses.lookups.noise import add_noise
 from cellmech.engine.generation import generate, stream
@@ -69,7 +69,7 @@ def test_accuracy_by_group_and_size(llama, monkeypatch):
     typed, mixed = (cm.generate(12, (2, 3), 3, values=values) for values in ("typed", "mixed"))
     known = {example.table.id for example in typed if len(example.table.rows) == 2}
     monkeypatch.setattr(
-        "cellmech.analyses.lookups.accuracy.classify", lambda e, _: "exact" if e.table.id in known else "wrong row"
+        "cellmech.analyses.lookups.answering.classify", lambda e, _: "exact" if e.table.id in known else "wrong row"
     )
     data = cm.measure_accuracy(llama, {"typed": typed, "mixed": mixed}).data
     assert data["accuracy"].values.tolist() == [len(known) / 12, 0]
@@ -145,7 +145,7 @@ def test_filler_has_as_many_tokens_as_the_delimiters(llama, format):
 def test_noise_is_scored_on_the_noisy_prompts(llama, reference_of, monkeypatch):
     said = []
     monkeypatch.setattr(
-        "cellmech.analyses.lookups.accuracy.classify",
+        "cellmech.analyses.lookups.answering.classify",
         lambda _, line: said.append(line) or ("exact" if len(said) == 1 else "wrong column"),
     )
     result, noisy = (

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 import cellmech as cm
-from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.pairs.circuit import _influence
 from cellmech.analyses.pairs.head_search import most_missed
+from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.claims.registry import CLAIMS
 from cellmech.cli import main
 from cellmech.engine.keeping import CleanRuns

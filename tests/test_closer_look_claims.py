@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import cellmech as cm
-from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.questions import observing
+from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.claims.closer_look.common import question_gate
 from cellmech.claims.registry import CLOSER_LOOK as CLAIMS
 from cellmech.engine.runner import Runner

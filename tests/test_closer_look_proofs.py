@@ -9,7 +9,6 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import cellmech as cm
-from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.questions import observing
 from cellmech.analyses.questions.attention import follow_attention, measure_attention, rank_table_heads
 from cellmech.analyses.questions.depth import measure_depth
@@ -18,6 +17,7 @@ from cellmech.analyses.questions.input_design import compare_reasoning
 from cellmech.analyses.questions.masking import hide, mask_table
 from cellmech.analyses.questions.readouts import gathered_values, source_membership
 from cellmech.analyses.questions.retrieval import rank_retrieval_heads
+from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.engine.backends.models import encoder_for
 from cellmech.engine.generation import generate
 from cellmech.engine.runner import Runner

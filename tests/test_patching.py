@@ -7,7 +7,7 @@ import tiny
 import torch
 
 import cellmech as cm
-from cellmech.analyses.pairs import patching
+from cellmech.analyses.pairs import sweeping
 from cellmech.engine.edits import edit_residual
 from cellmech.engine.packing import packed
 from cellmech.engine.packing.attending import QUERIES, attend, attend_edited
@@ -239,7 +239,7 @@ def test_small_gaps_are_excluded_and_counted(llama):
     result = cm.patch_heads(llama, pairs, min_gap=0.02)
     assert result.data.sizes["example"] + len(result.excluded) == 12 and result.excluded
     assert (result.data["weight"] >= 0.02).all()
-    with pytest.raises(cm.CellmechError, match=f"No usable.*gap is under min_gap={patching.MIN_GAP * 400}"):
+    with pytest.raises(cm.CellmechError, match=f"No usable.*gap is under min_gap={sweeping.MIN_GAP * 400}"):
         cm.patch_heads(llama, pairs, min_gap=100.0)
 
 

@@ -8,7 +8,8 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 import cellmech as cm
-from cellmech.analyses.lookups.probes import HELD_OUT, _patterns
+from cellmech.analyses.lookups.probes import _patterns
+from cellmech.analyses.lookups.probing import HELD_OUT
 from cellmech.analyses.lookups.regression import RidgeSums, predict
 from cellmech.tasks.splits import split
 

@@ -18,7 +18,7 @@ import torch
 import xarray as xr
 
 import cellmech as cm
-from cellmech.analyses.mapping import Shard
+from cellmech.analyses.workspace import Shard
 from cellmech.cli import main
 from cellmech.engine.packing import packed
 from cellmech.engine.runner import Runner

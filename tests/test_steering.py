@@ -5,7 +5,7 @@ import torch
 
 import cellmech as cm
 from cellmech.analyses.lookups import steering
-from cellmech.analyses.lookups.accuracy import ask
+from cellmech.analyses.lookups.answering import ask
 from cellmech.tasks.counterfactuals import make_pair
 
 FITTING, LAYERS = cm.generate(3, 2, 8, seed=1), [0, 1]

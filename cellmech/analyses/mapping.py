@@ -2,25 +2,24 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import xarray as xr
 from tqdm.auto import tqdm
 
+from cellmech.analyses.workspace import Pending, workspace_for
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import describe
-from cellmech.engine.runner import OutOfMemoryError, Runner
+from cellmech.engine.runner import OutOfMemoryError
 from cellmech.errors import Excluded, InputError
 from cellmech.hashing import digest
 from cellmech.results import intervals
-from cellmech.results.records import Record, Records, RecordStore
+from cellmech.results.records import Record, Records
 from cellmech.results.result import Ranking, Result
 from cellmech.results.storage import format_version
 from cellmech.tasks.counterfactuals import nothing_left
@@ -33,47 +32,6 @@ Measured = Mapping[str, Any] | Excluded
 LARGEST_BATCH = 32
 _PACKAGES = ("cellmech", "torch", "transformer-lens", "transformers")
 version = cache(metadata.version)
-
-
-class Shard(NamedTuple):
-    """One of `total` shares of every pass over the examples, numbered from 0."""
-
-    number: int = 0
-    total: int = 1
-
-    def of(self, items: Sequence[ItemT]) -> list[ItemT]:
-        """Tables are dealt in turn, so that shares are even and a table's clean run serves all its analyses."""
-        tables = set(list(dict.fromkeys(item.table_id for item in items))[self.number :: self.total])
-        return [item for item in items if item.table_id in tables]
-
-    def fits(self, key: str) -> bool:
-        """A fit's running sums are too large to pass around, so one shard makes all of it."""
-        return int(key, 16) % self.total == self.number
-
-
-class Pending(Exception):
-    """This shard has done its share of a pass, and the analysis cannot go on until the others have."""
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """What the analyses of one study share: a runner with its clean runs, and the stored records."""
-
-    runner: Runner
-    store: RecordStore | None = None
-    shard: Shard = Shard()  # noqa: RUF009
-
-
-_workspace: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
-
-
-@contextmanager
-def working_in(workspace: Workspace) -> Iterator[None]:
-    token = _workspace.set(workspace)
-    try:
-        yield
-    finally:
-        _workspace.reset(token)
 
 
 def _as_record(measured: Measured) -> Record:
@@ -90,9 +48,7 @@ class Analysis:
     """
 
     def __init__(self, model: Model, kind: str, memory: int | None = None, **settings: Any) -> None:
-        workspace = _workspace.get()
-        if workspace is None or workspace.runner.adapter.model is not model:
-            workspace = Workspace(Runner(model, memory))
+        workspace = workspace_for(model, memory)
         self.runner, self._store, self._shard = workspace.runner, workspace.store, workspace.shard
         self.adapter, self.encoder = self.runner.adapter, self.runner.encoder
         self.kind, self.settings = kind, settings

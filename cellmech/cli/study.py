@@ -38,7 +38,7 @@ def _check_executor(executor: str, shard: str | None, address: str | None, worke
 
 
 def _contribute(worker: "Worker", steps: Sequence["Step"], shard: tuple[int, int]) -> dict[str, str]:
-    from cellmech.analyses.mapping import Shard
+    from cellmech.analyses.workspace import Shard
 
     outcomes = worker.contribute(steps, Shard(*shard))
     for name, outcome in outcomes.items():

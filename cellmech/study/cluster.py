@@ -16,7 +16,7 @@ from unittest.mock import patch
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
-from cellmech.analyses.mapping import Shard
+from cellmech.analyses.workspace import Shard
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import CellmechError, InputError, ModelError
 from cellmech.study.folder import Briefing

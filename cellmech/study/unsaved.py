@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cellmech.analyses.mapping import Workspace, working_in
 from cellmech.analyses.pairs.circuit import find_circuit, halves
-from cellmech.analyses.pairs.patching import counterfactuals
+from cellmech.analyses.pairs.counterfactuals import counterfactuals
+from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner

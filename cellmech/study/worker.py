@@ -8,8 +8,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cellmech.analyses.mapping import Analysis, Pending, Shard, Workspace, working_in
+from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.upstream import take_heads
+from cellmech.analyses.workspace import Pending, Shard, Workspace, working_in
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import adapter_for, checksum, describe, encoder_for
 from cellmech.engine.keeping import BESIDE_DISK, CleanRuns

@@ -9,7 +9,7 @@ import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.analyses.lookups.accuracy import CACHE_SHARE, Asked, answer_all, ask, outcome_measures, scored
+from cellmech.analyses.lookups.answering import CACHE_SHARE, Asked, answer_all, ask, outcome_measures, scored
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.backends.adapter import Model

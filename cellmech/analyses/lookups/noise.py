@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from cellmech.analyses.lookups.accuracy import Asked, answer_all, ask, outcome_measures, scored
+from cellmech.analyses.lookups.answering import Asked, answer_all, ask, outcome_measures, scored
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.trace import Run

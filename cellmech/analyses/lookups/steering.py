@@ -11,7 +11,7 @@ import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.analyses.lookups.accuracy import Asked, answer_all, ask
+from cellmech.analyses.lookups.answering import Asked, answer_all, ask
 from cellmech.analyses.lookups.shift_vectors import header_slots
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.pairs.sweeping import MIN_GAP

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 import xarray as xr
 
-from cellmech.analyses.lookups.accuracy import ask
+from cellmech.analyses.lookups.answering import ask
 from cellmech.analyses.lookups.binding import Names, header_attention
 from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.own_table.answer import Cell, as_written, began_next_table, judge
 from cellmech.analyses.own_table.rival import Reading, head_pushes
 from cellmech.analyses.questions.observing import storable
 from cellmech.engine.backends.adapter import Model
-from cellmech.engine.backends.models import encoder_for
 from cellmech.engine.generation import Generation, generate
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import CACHE, EVERYTHING, Run
@@ -27,7 +26,6 @@ from cellmech.tables.table import Table
 from cellmech.tasks.axes import AXES
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
-from cellmech.tasks.pairs import EncodedPair, Pair
 from cellmech.tasks.prompt import Prompt
 from cellmech.tasks.questions import LIMITS, pose
 from cellmech.tasks.scoring import first_line
@@ -238,10 +236,3 @@ def explain_one(
         skipped=found.skipped,
         **found.notes,
     )
-
-
-def show_regions(model: Model, pair: Pair) -> EncodedPair:
-    """A pair as this model's tokenizer cuts it: the ids of `clean` and `corrupt`, and the `answer` and
-    `foil` tokens. Where the prompts line up, Jupyter shows each region's text in both.
-    """
-    return pair.encode(encoder_for(model))

@@ -110,3 +110,13 @@ def patched_effects(
     )
     patched = records.stack("patched", patch=range(len(records.rows[0]["patched"]))).drop_vars("patch")
     return _shares(records, patched, direction), records.stack("clean") - records.stack("corrupt")
+
+
+def chosen_layers(analysis: Analysis, layers: Sequence[int] | None) -> list[int]:
+    chosen = sorted({int(layer) for layer in (analysis.layers if layers is None else layers)})
+    if not chosen:
+        raise InputError("No layer was given to patch.")
+    for layer in chosen:
+        analysis.adapter.check_layer(layer)
+    analysis.settings["layers"] = chosen
+    return chosen

@@ -8,12 +8,15 @@ from cellmech.analyses.lookups.ablation import FILLS, ablate
 from cellmech.analyses.lookups.accuracy import measure_accuracy
 from cellmech.analyses.lookups.binding import measure_binding, rank_alignment_heads
 from cellmech.analyses.lookups.coordinates import rank_coordinate_heads
+from cellmech.analyses.lookups.index_heads import rank_index_heads
 from cellmech.analyses.lookups.index_patching import patch_index_heads
 from cellmech.analyses.lookups.noise import inject_noise
-from cellmech.analyses.lookups.probes import fit_probes, rank_index_heads
+from cellmech.analyses.lookups.probes import fit_probes
 from cellmech.analyses.lookups.shift_vectors import fit_shift_vectors
 from cellmech.analyses.lookups.steering import steer
-from cellmech.analyses.pairs.patching import counterfactuals, patch_heads, patch_regions
+from cellmech.analyses.pairs.counterfactuals import counterfactuals
+from cellmech.analyses.pairs.heads import patch_heads
+from cellmech.analyses.pairs.regions import patch_regions
 from cellmech.engine.backends.models import describe
 from cellmech.errors import NoExamplesError
 from cellmech.results.heads import compare_rankings

@@ -4,8 +4,8 @@ import warnings
 from functools import partial
 
 from cellmech.analyses.pairs.circuit import find_circuit
+from cellmech.analyses.pairs.counterfactuals import counterfactuals
 from cellmech.analyses.pairs.faithfulness import measure_faithfulness
-from cellmech.analyses.pairs.patching import counterfactuals
 from cellmech.errors import AnalysisFailedError, CellmechWarning, InconclusiveError, NoExamplesError, NotApplicableError
 from cellmech.results.heads import FAMILIES
 from cellmech.results.result import Head, Result

@@ -1,0 +1,36 @@
+"""Which heads write a row or column index? A ridge probe on each head's own output (CL 4)."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from cellmech.analyses.lookups.probing import fit_and_score, table_r2
+from cellmech.analyses.mapping import Analysis
+from cellmech.engine.backends.adapter import Model
+from cellmech.errors import check_choice
+from cellmech.results.intervals import estimate
+from cellmech.results.result import Ranking
+from cellmech.tasks.axes import AXES, Axis
+from cellmech.tasks.grid import TOKEN_KINDS
+from cellmech.tasks.lookup import Lookup
+
+
+def rank_index_heads(
+    model: Model,
+    examples: Sequence[Lookup],
+    axis: Axis,
+    *,
+    at: Literal["cell", "delimiter"] = "delimiter",
+    penalty: float = 1.0,
+    seed: int = 0,
+) -> Ranking:
+    """Rank heads by the held-out `r2` of a probe for the raw index on each head's own output."""
+    check_choice("axis", axis, AXES)
+    check_choice("at", at, TOKEN_KINDS)
+    analysis = Analysis(model, "index", axis=axis, at=at, penalty=penalty, split="table", seed=seed)
+    _, records = fit_and_score(analysis, examples, "z")
+    r2, weight = table_r2(records, "errors", **analysis.head_axes)
+    r2, weight = (part.sel(token=at, axis=axis, drop=True) for part in (r2, weight))
+    index_weight, shuffled_weight = weight.sel(target="index", drop=True), weight.sel(target="shuffled", drop=True)
+    variables = estimate("r2", r2.sel(target="index", drop=True), index_weight)
+    variables |= estimate("shuffled_r2", r2.sel(target="shuffled", drop=True), shuffled_weight)
+    return analysis.ranking(variables | {"weight": index_weight}, by="r2")

@@ -1,0 +1,74 @@
+"""Which heads carry the answer at the last token? Exact patching of each head's output (CL 3.4)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from cellmech.analyses.pairs.sweeping import (
+    MIN_GAP,
+    Average,
+    begin,
+    chosen_layers,
+    effects,
+    listed,
+    sweep_pairs,
+)
+from cellmech.engine.backends.adapter import Model
+from cellmech.engine.edits import Edit
+from cellmech.engine.sweeps import Contrast, Direction
+from cellmech.errors import check_choice
+from cellmech.results.intervals import estimate
+from cellmech.results.result import Ranking
+from cellmech.tasks.pairs import Pair
+
+
+def _target_attention(contrast: Contrast) -> dict[str, Any]:
+    """From the last token of the clean run: the target cell's share, and whether no cell gets more."""
+    origin, tokens, trace = contrast.pair.pair.origin, contrast.pair.clean, contrast.clean
+    if origin is None:
+        return {}
+    labels, member = tokens.cell_membership()
+    weights = torch.stack([trace.attention(layer, [len(trace) - 1])[:, 0] for layer in range(trace.adapter.n_layers)])
+    by_cell = weights.cpu().numpy() @ member.T
+    target = by_cell[..., labels.index(origin.clean.cell)]
+    return {"attention": target, "attends": (target >= by_cell.max(-1)) & (target > 0)}
+
+
+def patch_heads(
+    model: Model,
+    pairs: Pair | Sequence[Pair],
+    *,
+    direction: Direction = "denoise",
+    layers: Sequence[int] | None = None,
+    average: Average = "ratio-of-means",
+    min_gap: float = MIN_GAP,
+    memory: int | None = None,
+) -> Ranking:
+    """Patch each head's output at the last token: `effect` is (layer, head). Prompts may differ in length.
+
+    Pairs from tables add each head's `attention` to the target cell, and `attends`, the share of examples
+    in which no other cell or header gets more.
+    """
+    pairs = listed(pairs)
+    check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
+    analysis = begin(model, "heads", pairs, direction, min_gap, memory=memory)
+    chosen = chosen_layers(analysis, layers)
+
+    def patches(contrast: Contrast) -> list[list[Edit]]:
+        return [edits for layer in chosen for edits in contrast.head_patches(layer)]
+
+    records = analysis.map(
+        pairs,
+        lambda pair: pair.encode(analysis.encoder),
+        lambda batch: sweep_pairs(analysis, batch, patches, _target_attention),
+        traces=2,
+    )
+    margins = [row["patched"].reshape(len(chosen), -1) for row in records.rows]
+    patched = records.array(margins, layer=chosen, head=analysis.head_axes["head"])
+    variables = effects(records, patched, direction, average)
+    if all("attends" in row for row in records.rows):
+        for name in ("attention", "attends"):
+            variables |= estimate(name, records.stack(name, **analysis.head_axes).sel(layer=chosen))
+    analysis.settings["average"] = average
+    return analysis.ranking(variables, by="effect")
