@@ -14,7 +14,7 @@ test: $(VENV)/installed
 # The tests that run a model, again on transformer-lens 3's HookedTransformer. The three files left out test
 # what is built on the results.
 test-hooked: $(HOOKED)/installed
-	OMP_NUM_THREADS=1 $(HOOKED)/bin/pytest -m model $(patsubst %,--ignore tests/test_%.py,claims docs plugin)
+	OMP_NUM_THREADS=1 $(HOOKED)/bin/pytest -m model --ignore tests/claims --ignore tests/docs/test_examples.py
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

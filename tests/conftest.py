@@ -6,6 +6,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+pytest.register_assert_rewrite("support")
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -147,5 +148,18 @@ def command(capsys):
         status = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         return status, out, err.strip().splitlines()
+
+    return run
+
+
+@pytest.fixture
+def study(command, folder_of, tmp_path):
+    """Runs `cellmech study` on six tables and a tiny model."""
+
+    def run(*more, model=None, out=None):
+        model = model or folder_of("llama", initializer_range=0.3)
+        return command(
+            "study", "--model", model, "--out", out or tmp_path / "run", "--dtype", "float32", "--tables", 6, *more
+        )
 
     return run

@@ -1,0 +1,72 @@
+"""The examples in the README and the manual run, on a small model in place of the one that they name."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import cellmech as cm
+from cellmech.cli import app, main
+from cellmech.study.plan import STEPS
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MODEL = re.compile(r"(ibm-granite|HuggingFaceTB)/[\w.-]+")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    (tmp_path / "benchmarks").symlink_to(ROOT.parent / "shared" / "benchmarks")
+    monkeypatch.chdir(tmp_path)
+
+
+# The claim in claims.md is run as a test of its own.
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != "claims.md"])
+def test_python_examples(page, workspace, monkeypatch, request):
+    code = "\n".join(blocks(page, "python"))
+    if "read_benchmark" in code and not Path("benchmarks").exists():
+        pytest.skip("the benchmark samples are absent")
+    if "load_model" in code:
+        model = request.getfixturevalue("trained")
+        monkeypatch.setattr(cm, "load_model", lambda *arguments, **options: model)
+    names = {}
+    exec(code, names)
+    assert len(names) > 2
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any("cellmech " in block for block in blocks(page, "sh"))])
+def test_commands(page, workspace, folder_of, random_study):
+    model = folder_of("llama", initializer_range=0.3)
+    shutil.copytree(random_study, "runs/demo", ignore=shutil.ignore_patterns("records"))
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    for _, *arguments in (
+        shlex.split(MODEL.sub(model, line), comments=True) for line in lines if line.startswith("cellmech ")
+    ):
+        if arguments[0] in ("study", "explain", "circuit") and "--model" not in arguments:
+            arguments += ["--model", model]
+        assert main(arguments) == 0, arguments
+
+
+def test_the_reference_lists_every_public_name_command_flag_and_analysis():
+    from typer.main import get_command
+
+    commands = get_command(app).commands
+    flags = {
+        flag for command in commands.values() for option in command.params for flag in option.opts if flag[0] == "-"
+    }
+    names = [*cm.__all__, *cm.hooks.__all__, *commands, *flags, *STEPS]
+    assert [name for name in names if not re.search(rf"[`. ]{name}[`(. ]", PAGES["reference.md"])] == []
+
+
+def test_the_slurm_script_is_valid_shell():
+    page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
+    (script,) = re.findall(r"```bash\n(.*?)```", page, re.DOTALL)
+    assert "--shard" in script and subprocess.run(["bash", "-n"], input=script.encode()).returncode == 0

@@ -1,0 +1,54 @@
+"""Every notebook runs from top to bottom. `CELLMECH_MODEL` puts a trained model in place of the tiny ones."""
+
+import os
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+# A tiny model for each notebook, and how many figures it must draw at the least.
+NOTEBOOKS = {
+    "1-three-stages": ("llama", 6),
+    "2-counting-and-steering": ("llama", 6),
+    "3-attention-depth-experts": ("olmoe", 6),
+    "4-your-own": ("llama", 1),
+}
+
+
+def read(name):
+    return nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
+
+
+@pytest.fixture(scope="module")
+def client():
+    """One kernel for all, since importing torch takes longer than a tiny model's work."""
+    client = NotebookClient(nbformat.v4.new_notebook(), kernel_name="python3")
+    with client.setup_kernel(cwd=str(FOLDER)):
+        yield client
+
+
+def test_every_notebook_is_listed_and_stored_without_outputs():
+    assert {path.stem for path in FOLDER.glob("*.ipynb")} == set(NOTEBOOKS)
+    assert not [name for name in NOTEBOOKS for cell in read(name).cells if cell.get("outputs")]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_notebook_runs(name, client, folder_of):
+    architecture, figures = NOTEBOOKS[name]
+    settings = {"CELLMECH_TABLES": os.environ.get("CELLMECH_TABLES", "6")}
+    if "CELLMECH_MODEL" not in os.environ:
+        settings |= {"CELLMECH_MODEL": folder_of(architecture), "CELLMECH_DTYPE": "float32"}
+        # Random weights barely tell a pair's prompts apart.
+        settings["CELLMECH_MIN_GAP"] = "0"
+    client.nb = read(name)
+    fresh = f"import os\nos.environ.update({settings!r})\n%reset -f"
+    client.nb.cells.insert(0, nbformat.v4.new_code_cell(fresh))
+    for index, cell in enumerate(client.nb.cells):
+        client.execute_cell(cell, index)
+
+    outputs = [output for cell in client.nb.cells for output in cell.get("outputs", ())]
+    # An error while displaying a value does not fail its cell.
+    assert not [output.evalue for output in outputs if output.output_type == "error"]
+    assert sum("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs) >= figures

@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from numpy.testing import assert_allclose
+from support.plain_answers import CLOSE, LIMITS, QUESTIONS, Plain, captured
+from support.questions import FACT, OPEN, SHORT, SUM
+
+import cellmech as cm
+from cellmech.analyses.questions.attention import follow_attention, measure_attention, rank_table_heads
+from cellmech.analyses.questions.attention_answers import match_attention
+from cellmech.analyses.questions.readouts import gathered_values, source_membership
+from cellmech.engine.runner import Runner
+from cellmech.engine.trace import EVERYTHING, Run
+from cellmech.errors import NoExamplesError
+
+
+def blocks_of(reference):
+    return reference.transformer.h if hasattr(reference, "transformer") else reference.model.layers
+
+
+def test_ratios_and_entropy_equal_those_of_plain_attention(architecture, model_of, reference_of):
+    model = model_of(architecture)
+    data = measure_attention(model, QUESTIONS, limits=LIMITS).data
+    assert_allclose(data["ratio_by_example"].sum("segment"), 1, rtol=1e-5)
+    for index, question in enumerate(QUESTIONS):
+        plain, own = Plain(model, reference_of(architecture), question), data.isel(example=index)
+        for segment in ("system", "table", "question"):
+            assert_allclose(own["ratio_by_example"].sel(segment=segment), plain.ratio(segment), **CLOSE)
+        within = plain.weights[..., plain.keys("table")].sum(1)
+        within /= within.sum(-1, keepdims=True)
+        assert_allclose(own["entropy_by_example"], -(within * np.log(within)).sum(-1).mean(-1), **CLOSE)
+
+
+def test_contributions_sum_to_the_attention_output(architecture, model_of, reference_of):
+    model, reference = model_of(architecture), reference_of(architecture)
+    plain, runner = Plain(model, reference, QUESTIONS[0]), Runner(model)
+    attentions = [getattr(block, "self_attn", None) or block.attn for block in blocks_of(reference)]
+    multiplier = getattr(reference.config, "residual_multiplier", 1)
+    (trace,) = runner.run([Run(plain.ids, keep=EVERYTHING)])
+    rows, member = range(len(trace))[plain.steps], source_membership(plain.tokens, trace)
+    data = measure_attention(model, QUESTIONS[:1], limits=LIMITS).data
+    heads = rank_table_heads(model, QUESTIONS[:1], limits=LIMITS).data
+    assert member[-1].any(), "some keys must be generated tokens"
+    for layer, (_, output) in enumerate(captured(reference, plain.ids, attentions)):
+        gathered = gathered_values(trace, layer, trace.attention(layer, rows), member)
+        written = torch.einsum("sqhw,hwd->sqhd", gathered, runner.adapter.output_projection(layer)).detach()
+        bias = (getattr(attentions[layer], "o_proj", None) or attentions[layer].c_proj).bias
+        expected = output[0][0, plain.steps] - (0 if bias is None else bias)
+        assert_allclose(written.sum((0, 2)), expected * multiplier, **CLOSE)
+        assert_allclose(data["contribution"][layer], written.sum(2).norm(dim=-1).mean(1) / 4, **CLOSE)
+        assert_allclose(heads["contribution"][layer], written[1].norm(dim=-1).mean(0), **CLOSE)
+
+
+def test_the_grid_holds_each_cells_attention(llama, reference_of):
+    data = follow_attention(llama, QUESTIONS[0], limits=LIMITS).data
+    plain = Plain(llama, reference_of("llama"), QUESTIONS[0])
+    for row, column in [(-1, 1), (1, 0)]:
+        expected = plain.weights[..., plain.keys(("cell", row, column))].sum(-1).mean(1)
+        assert_allclose(data["attention"].sel(row=row, column=column), expected, **CLOSE)
+    assert data["text"].sel(row=1, column=0) == QUESTIONS[0].table.rows[1][0]
+
+
+@pytest.mark.parametrize(
+    ("template", "support"),
+    [
+        (tiny.CHAT_TEMPLATE, "chat"),
+        (None, "plain text"),
+        (
+            "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + tiny.CHAT_TEMPLATE,
+            "chat without a system role",
+        ),
+    ],
+)
+def test_any_chat_template_runs_and_is_recorded(template, support, llama, monkeypatch):
+    monkeypatch.setattr(llama.tokenizer, "chat_template", template)
+    result = measure_attention(llama, [OPEN, FACT], limits=SHORT)
+    assert result.settings["chat"] == support
+    assert (result.data["ratio"] > 0).all()
+    assert_allclose(result.data["ratio"].sum("segment"), 1, rtol=1e-5)
+    assert result.data["count"].sel(ending="cut off") == 2
+
+
+def test_what_cannot_be_used_is_excluded_and_counted(llama):
+    long = replace(OPEN, id="long", table=cm.Table(("a", "b"), [("China", "x y z " * 700)]))
+    result = measure_attention(llama, [OPEN, long, SUM], limits=SHORT)
+    assert result.data["example"].to_numpy().tolist() == ["open"]
+    assert "longer than the model's context" in result.excluded["long"]
+    assert result.excluded["sum"] == "has no table"
+    assert match_attention(llama, [OPEN, FACT], limits=SHORT).excluded == {"fact": "its answer is not one cell"}
+    with pytest.raises(NoExamplesError, match="1 x has no table"):
+        measure_attention(llama, [SUM])

@@ -1,0 +1,67 @@
+"""What a release stored still opens. An archive holds one version's files, from a tiny model: never edit it."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import cellmech as cm
+from cellmech.errors import InputError
+from cellmech.figures.registry import VIEWS
+from cellmech.results.ranking_files import read_heads
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(Path(__file__).parents[1] / "fixtures" / "version-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def test_every_kind_of_result_opens_whole_and_draws(stored):
+    kinds = set()
+    for path in stored.rglob("*.nc"):
+        result = cm.load_result(path)
+        xr.testing.assert_equal(result.data, xr.load_dataset(path))
+        assert all(figure.data for figure in result.figures().values()) and len(result.to_frame()), path.name
+        kinds.add(result.kind)
+    assert kinds == set(VIEWS)
+
+
+def test_a_study_gives_its_report_and_verdicts(stored, command, tmp_path):
+    assert command("report", stored / "study", "--out", tmp_path / "report.html")[0] == 0
+    printed = command("claims", stored / "study", "--format", "json")[1]
+    now = {verdict["name"]: verdict for verdict in json.loads(printed)}
+    for verdict in json.loads((stored / "claims.json").read_text()):
+        assert set(verdict) <= set(now[verdict["name"]])
+        measured = [[check["value"] for check in one["checks"]] for one in (now[verdict["name"]], verdict)]
+        assert measured[0] == pytest.approx(measured[1], abs=1e-5), verdict["name"]
+
+
+@pytest.mark.parametrize("name", ["heads.csv", "heads.json"])
+def test_a_printed_ranking_is_read_back(stored, name):
+    run = cm.load_run(stored / "study")
+    assert read_heads(stored / name, run.model) == run["mover-heads"].top(3)
+
+
+def test_a_newer_printed_ranking_is_refused(tmp_path):
+    (tmp_path / "heads.csv").write_text("layer,head,format_version\n1,0,2.0\n")
+    with pytest.raises(cm.CellmechError, match="upgrade"):
+        read_heads(tmp_path / "heads.csv", {"fingerprint": ""})
+
+
+def test_generated_tables_keep_their_fields_and_their_seed(stored, command):
+    now = json.loads(command("generate", "--tables", 1, "--rows", 2, "--columns", 2)[1])
+    assert json.loads((stored / "tables.jsonl").read_text()).items() <= now.items()
+
+
+def test_heads_saved_as_floats_are_read_only_if_whole(tmp_path):
+    path = tmp_path / "heads.csv"
+    path.write_text("layer,head\n20.0,0.00\n10,3\n")
+    assert read_heads(path, {"fingerprint": ""}) == [(20, 0), (10, 3)]
+    path.write_text("layer,head\n20.05,1\n")
+    with pytest.raises(InputError, match="whole numbers"):
+        read_heads(path, {"fingerprint": ""})
