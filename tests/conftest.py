@@ -11,8 +11,6 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
-TRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
 
 def pytest_generate_tests(metafunc):
     """A test that takes `architecture` runs on each one that the installed TransformerLens can load."""
@@ -81,10 +79,12 @@ def llama(model_of):
 
 @pytest.fixture(scope="session")
 def trained():
+    import tiny
+
     import cellmech as cm
 
     try:
-        return cm.load_model(TRAINED)
+        return cm.load_model(tiny.TRAINED)
     except cm.CellmechError as error:
         if os.environ.get("CI"):
             raise

@@ -10,6 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from cellmech.tasks.lookup import generate
 
 HOOKED = version("transformer-lens").startswith("3.")
+# The smallest trained model that is tested, where random weights will not do.
+TRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 CHAT_TEMPLATE = (
     "{% for message in messages %}<|turn|>{{ message.role }}\n{{ message.content }}<|end|>\n{% endfor %}"

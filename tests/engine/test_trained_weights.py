@@ -5,7 +5,7 @@ from random import Random
 
 import oracle
 import pytest
-from conftest import TRAINED
+from tiny import TRAINED
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import cellmech as cm
