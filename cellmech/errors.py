@@ -40,5 +40,6 @@ class Excluded(InputError):
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a `value` that is not among `choices`, with a message that lists them."""
     if value not in choices:
         raise InputError(f"{name} cannot be {value!r}. Choose from {', '.join(map(str, choices))}.")

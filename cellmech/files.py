@@ -12,7 +12,7 @@ from cellmech.errors import InputError
 
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
-    """Gives a temporary path beside `path`, and moves it into place if the block succeeds."""
+    """Yield a temporary path beside `path`, and move that file into place if the block succeeds."""
     path = Path(path)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
@@ -29,6 +29,7 @@ def replacing(path: str | Path) -> Iterator[Path]:
 
 
 def write_text(path: str | Path, text: str) -> None:
+    """Replace a file with `text` in UTF-8, and wait until the text has reached the disk."""
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         file.write(text)
         # A manifest, unlike a record, cannot be made again if the power fails.
@@ -37,7 +38,10 @@ def write_text(path: str | Path, text: str) -> None:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Of writes that were killed. A recent one may be another process's, and still going on."""
+    """Delete the temporary files that killed writes left under `folder`.
+
+    Those less than an hour old are kept, since another process may still be writing them.
+    """
     for path in folder.rglob(".*.part"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > 3600:

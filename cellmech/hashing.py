@@ -7,6 +7,7 @@ from typing import Any
 
 
 def _plain(value: Any) -> Any:
+    """Turn a dataclass, a range or an array into something that JSON can hold."""
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     if isinstance(value, range):
@@ -15,10 +16,10 @@ def _plain(value: Any) -> Any:
 
 
 def digest(*values: Any) -> str:
-    """Of JSON values, dataclasses and arrays; the same in every process and on every machine."""
+    """Hash JSON values, dataclasses and arrays to 16 hex digits, the same in every process and on every machine."""
     return hashlib.sha256(json.dumps(values, default=_plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def fraction(*values: Any) -> float:
-    """A number from 0 to 1 that looks random, but depends only on the values."""
+    """Return a number from 0 to 1 that looks random, but depends only on the values."""
     return int(digest(*values), 16) / 16**16

@@ -20,7 +20,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _or_stop(make: Callable[[], Any]) -> Any:
-    """A user's mistake ends the run with one line, rather than with a traceback for every claim."""
+    """Call `make`, and end the test run with one line if it meets a user's mistake.
+
+    Otherwise every claim would print the same traceback.
+    """
     try:
         return make()
     except CellmechError as error:
@@ -28,14 +31,16 @@ def _or_stop(make: Callable[[], Any]) -> Any:
 
 
 def _sources(config: pytest.Config) -> tuple[str | None, str | None]:
-    """The model and the study's folder. A study given as the model is read as a study."""
+    """Return the model's name and the study's folder. A study given as the model is read as a study."""
     model, run = config.getoption("cellmech_model"), config.getoption("cellmech_run")
-    return (None, model) if model and (Path(model) / "study.json").is_file() else (model, run)
+    if model and (Path(model) / "study.json").is_file():
+        return None, model
+    return model, run
 
 
 @pytest.fixture(scope="session")
 def cellmech_model(pytestconfig: pytest.Config) -> Any:
-    """The model named by --cellmech-model."""
+    """Load the model named by --cellmech-model."""
     if not (name := _sources(pytestconfig)[0]):
         pytest.skip("needs --cellmech-model NAME")
     from cellmech.engine.backends.loading import load_model
@@ -47,7 +52,7 @@ def cellmech_model(pytestconfig: pytest.Config) -> Any:
 
 @pytest.fixture(scope="session")
 def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest) -> Any:
-    """Results by analysis name. With a model, each is run when first asked for, and cached on disk."""
+    """Give results by analysis name. With a model, each is run when first asked for, and cached on disk."""
     name, folder = _sources(pytestconfig)
     if not name:
         if not folder:
@@ -74,7 +79,7 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    """A claim of the user's own is skipped where what it reads is inconclusive or not applicable."""
+    """Skip a test of the user's own if a result that it reads is inconclusive or not applicable."""
     try:
         return (yield)
     except (InconclusiveError, NotApplicableError) as error:
@@ -85,14 +90,15 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
 
 @pytest.fixture(scope="session")
 def cellmech_verify(cellmech_results: Any) -> Callable[..., None]:
-    """Passes, fails or skips the test, by the verdict on a claim or on some checks of your own."""
+    """Give a function that passes, fails or skips the test, by the verdict on claims or on your own checks."""
     from cellmech.claims.verdicts import Check, Claim
 
     def verify(*given: Claim | Check) -> None:
         __tracebackhide__ = True
         checks = [check for check in given if isinstance(check, Check)]
         claims = [claim for claim in given if isinstance(claim, Claim)]
-        claims += [Claim("your claim", "", "", "", lambda _: checks)] * (bool(checks) or not claims)
+        if checks or not claims:
+            claims.append(Claim("your claim", "", "", "", lambda _: checks))
         verdicts = [claim.judge(cellmech_results) for claim in claims]
         if failed := [str(verdict) for verdict in verdicts if verdict.outcome == "fails" or verdict.broken]:
             pytest.fail("\n".join(failed), pytrace=False)

@@ -8,20 +8,23 @@ from cellmech.results.statistics import drawn_means
 
 
 def most_used(shares: xr.DataArray, count: int) -> xr.DataArray:
-    """A 1 at each layer's `count` experts of largest share. Ties go to the earlier expert."""
+    """Mark with a 1 each layer's `count` experts of largest share. Ties go to the earlier expert."""
     shares = shares.transpose(..., "expert")
     rank = np.argsort(np.argsort(-shares.to_numpy(), axis=-1, kind="stable"), axis=-1)
     return shares.copy(data=rank < count).where(shares.notnull())
 
 
 def drawn_overlap(share: xr.DataArray, count: int) -> xr.DataArray:
-    """In each draw and layer, how many of the table experts are also the most used on each other task.
-    `"other tables"` compares two halves of the tables, which is as high as noise lets an overlap go.
+    """Count, in each draw and layer, the experts that are most used both on tables and on each other task.
+
+    The entry `"other tables"` compares two halves of the tables, which is as high as noise lets an overlap go.
     """
     own = share.sel(task="tables", drop=True)
-    tables = set(own["table"].to_numpy()[own.notnull().any(["layer", "expert"]).to_numpy()])
-    half = own["table"].isin(sorted(tables, key=lambda table: fraction("halves", str(table)))[::2])
-    first, second = (most_used(drawn_means(own.where(side)), count) for side in (half, ~half))
+    measured = own.notnull().any(["layer", "expert"]).to_numpy()
+    tables = sorted(set(own["table"].to_numpy()[measured]), key=lambda table: fraction("halves", str(table)))
+    in_first_half = own["table"].isin(tables[::2])
+    first = most_used(drawn_means(own.where(in_first_half)), count)
+    second = most_used(drawn_means(own.where(~in_first_half)), count)
     used = most_used(drawn_means(share), count)
     common = (used.sel(task="tables", drop=True) * used.drop_sel(task="tables")).rename(task="against")
     ceiling = (first * second).expand_dims(against=["other tables"])

@@ -19,7 +19,7 @@ MOVER_EFFECT = 0.01
 
 
 def movers(result: Result) -> list[Head]:
-    """Heads with an effect shown to be positive that attend to the target cell, strongest first."""
+    """Return the heads that attend to the target cell and have an effect shown to be positive, strongest first."""
     assert isinstance(result, Ranking)
     data = result.data
     moves = (data["effect"] > MOVER_EFFECT) & (data["effect_low"] > 0) & (data["attends"] > MOVER_ATTENDS)
@@ -27,7 +27,10 @@ def movers(result: Result) -> list[Head]:
 
 
 def matched_random(heads: Sequence[tuple[int, int]], n_heads: int, seed: object) -> list[Head]:
-    """As many other heads from each layer. Where a layer has too few others, some chosen ones fill up."""
+    """Draw a random control for `heads`: as many other heads from each of their layers.
+
+    Where a layer has too few others, some of `heads` make up the number.
+    """
     random, drawn = Random(f"heads {seed}"), []
     for layer, count in sorted(Counter(layer for layer, _ in heads).items()):
         order = random.sample(range(n_heads), n_heads)
@@ -37,7 +40,10 @@ def matched_random(heads: Sequence[tuple[int, int]], n_heads: int, seed: object)
 
 
 def on_head_grid(values: xr.DataArray, heads: Sequence[Head], like: xr.DataArray) -> xr.DataArray:
-    """Values whose last dimension is one for each of `heads`, by layer and head. Other heads are missing."""
+    """Lay out values by layer and head, given a last dimension with one entry for each of `heads`.
+
+    The grid has the size of `like`, and all other heads are missing from it.
+    """
     grid = np.full((*values.shape[:-1], like.sizes["layer"], like.sizes["head"]), np.nan)
     grid[..., [head.layer for head in heads], [head.head for head in heads]] = values.to_numpy()
     coords = {**values.coords, "layer": like["layer"], "head": like["head"]}
@@ -45,6 +51,7 @@ def on_head_grid(values: xr.DataArray, heads: Sequence[Head], like: xr.DataArray
 
 
 def _top_in_draws(ranking: Ranking, k: int) -> np.ndarray:
+    """Mark the heads that are among the best `k` in each bootstrap draw, as an array of (draw, head)."""
     data = ranking.data
     scores = data[f"{ranking.ranked_by}_by_example"].transpose("example", "layer", "head")
     draws = weighted_means(resamples(data["table"].to_numpy()), scores, data.get("weight"))
@@ -52,7 +59,7 @@ def _top_in_draws(ranking: Ranking, k: int) -> np.ndarray:
 
 
 def share_in_layers(ranking: Ranking, k: int, layers: range) -> Interval:
-    """The share of the top `k` that lies in some layers, with the ranking remade in every draw."""
+    """Measure the share of the top `k` heads that lies in `layers`. The ranking is remade in every draw."""
     inside = np.repeat(ranking.data["layer"].isin(list(layers)).to_numpy(), ranking.data.sizes["head"])
     low, high = np.quantile((_top_in_draws(ranking, k) & inside).sum(1) / k, [0.025, 0.975])
     value = sum(head.layer in layers for head in ranking.top(k)) / k
@@ -60,7 +67,7 @@ def share_in_layers(ranking: Ranking, k: int, layers: range) -> Interval:
 
 
 def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None) -> Result:
-    """The `overlap` of two rankings' best heads, with the heads themselves in the provenance."""
+    """Measure the `overlap` of two rankings' best heads. The provenance lists the heads themselves."""
     check_same_model(first, second.provenance["model"], "The first ranking")
     top = min(first.family_size, second.family_size) if top is None else top
     provenance = {key: second.provenance[key] for key in ("model", "seed", "excluded", "versions", "engine")}
@@ -70,17 +77,21 @@ def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None)
 
 
 def overlap(first: Ranking, second: Ranking, k: int, own: int | None = None) -> dict[str, xr.DataArray]:
-    """The share of heads that two top-`k` lists have in common, with `overlap_chance` for random lists.
-    With `own` the first list is only that long, and the share is of its heads.
+    """Measure the share of heads that two top-`k` lists have in common.
 
-    Resampling adds noise to both rankings, which lowers their agreement, so the interval is widened where
-    needed to include the measured value.
+    `overlap_chance` is the share that random lists would have. With `own`, the first list has only that many heads,
+    and the share is of those.
+
+    Resampling adds noise to both rankings, which lowers their agreement, so the interval is widened where needed to
+    include the measured value.
     """
-    if k > (fewest := min(int(one.data[one.ranked_by].count()) for one in (first, second))):
+    fewest = min(int(one.data[one.ranked_by].count()) for one in (first, second))
+    if k > fewest:
         raise InputError(f"Cannot compare the top {k}, since one ranking has only {fewest} heads; ask for fewer.")
     own = own or k
     value = len(set(first.top(own)) & set(second.top(k))) / own
-    low, high = np.quantile((_top_in_draws(first, own) & _top_in_draws(second, k)).sum(1) / own, [0.025, 0.975])
+    in_both = _top_in_draws(first, own) & _top_in_draws(second, k)
+    low, high = np.quantile(in_both.sum(1) / own, [0.025, 0.975])
     chance = k / first.data[first.ranked_by].size
     found = {"": value, "_low": min(low, value), "_high": max(high, value), "_chance": chance}
     return {f"overlap{end}": xr.DataArray(float(number)) for end, number in found.items()}

@@ -13,6 +13,7 @@ SEED = 0
 
 
 class Interval(NamedTuple):
+    """A measured value and the bounds of its 95% interval. The bounds are NaN where there is no interval."""
     value: float
     low: float
     high: float
@@ -23,7 +24,7 @@ class Interval(NamedTuple):
 
 
 def resamples(tables: Sequence[str] | np.ndarray) -> Float[np.ndarray, "draw example"]:
-    """How often each example occurs in each draw. A table's examples are drawn together."""
+    """Count how often each example occurs in each bootstrap draw. A table's examples are drawn together."""
     names, owner = np.unique(np.asarray(tables), return_inverse=True)
     counts = np.random.default_rng(SEED).multinomial(len(names), np.full(len(names), 1 / len(names)), DRAWS)
     return counts[:, owner].astype(float)
@@ -32,20 +33,35 @@ def resamples(tables: Sequence[str] | np.ndarray) -> Float[np.ndarray, "draw exa
 def weighted_means(
     counts: Float[np.ndarray, "draw example"], values: xr.DataArray, weights: xr.DataArray | None
 ) -> Float[np.ndarray, "draw cell"]:
-    """The mean of each of the other cells under each row of counts. NaN is missing, never zero."""
+    """Average `values` over the examples, once for each row of `counts`.
+
+    All other dimensions are flattened into cells. NaN counts as missing, never as zero.
+    """
     values = values.transpose("example", ...)
     flat = values.to_numpy().reshape(len(values), -1).astype(float)
-    mass = np.ones(1) if weights is None else weights.broadcast_like(values).transpose(*values.dims).to_numpy()
-    mass = np.where(np.isnan(flat), 0.0, mass if weights is None else mass.reshape(flat.shape))
+    if weights is None:
+        mass = np.ones(flat.shape)
+    else:
+        mass = weights.broadcast_like(values).transpose(*values.dims).to_numpy().reshape(flat.shape)
+    mass = np.where(np.isnan(flat), 0.0, mass)
     with np.errstate(invalid="ignore", divide="ignore"):
         return counts @ np.nan_to_num(flat * mass) / (counts @ mass)
 
 
-def estimate(name: str, values: xr.DataArray, weights: xr.DataArray | None = None) -> dict[str, xr.DataArray]:
-    """`name`, `name_low`, `name_high` and `name_by_example`, from values with an `example` dimension
-    and a `table` coordinate. Ratios weighted by their denominators give the ratio of the means.
+def _tables_measured(values: xr.DataArray) -> np.ndarray:
+    """Count, for each cell, the tables on which it has a value. The first dimension must be `example`."""
+    owner = np.unique(values["table"].to_numpy(), return_inverse=True)[1]
+    examples_of_table = np.eye(owner.max() + 1)[:, owner]
+    present = values.notnull().to_numpy().reshape(len(values), -1)
+    return ((examples_of_table @ present) > 0).sum(0)
 
-    A cell measured on a single table has no interval.
+
+def estimate(name: str, values: xr.DataArray, weights: xr.DataArray | None = None) -> dict[str, xr.DataArray]:
+    """Average `values` over the examples, and give each mean a 95% interval.
+
+    `values` needs an `example` dimension and a `table` coordinate. The variables returned are `name`, `name_low`,
+    `name_high` and `name_by_example`. Ratios weighted by their denominators give the ratio of the means. A cell
+    measured on a single table has no interval.
     """
     values = values.transpose("example", ...)
     tables = values["table"].to_numpy()
@@ -55,23 +71,20 @@ def estimate(name: str, values: xr.DataArray, weights: xr.DataArray | None = Non
     if (partial := np.isnan(low) & ~np.isnan(mean)).any():
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             low[partial], high[partial] = np.nanquantile(draws[:, partial], [0.025, 0.975], axis=0)
-    owner = np.unique(tables, return_inverse=True)[1]
-    present = values.notnull().to_numpy().reshape(len(values), -1)
-    lone = ((np.eye(owner.max() + 1)[:, owner] @ present) > 0).sum(0) < 2
+    lone = _tables_measured(values) < 2
     low[lone] = high[lone] = np.nan
     like = values.isel(example=0, drop=True).astype(float)
     summary = {"": mean, "_low": low, "_high": high}
-    return {name + end: like.copy(data=part.reshape(like.shape)) for end, part in summary.items()} | {
-        f"{name}_by_example": values
-    }
+    variables = {name + end: like.copy(data=part.reshape(like.shape)) for end, part in summary.items()}
+    return variables | {f"{name}_by_example": values}
 
 
 def interval(values: xr.DataArray, weights: xr.DataArray | None = None) -> Interval:
-    """The same for one number for each example."""
+    """Return the mean and its interval, as `estimate` does, for values that hold one number for each example."""
     found = estimate("x", values, weights)
     return Interval(*(float(found[name]) for name in ("x", "x_low", "x_high")))
 
 
 def stored_interval(data: xr.Dataset, name: str) -> Interval:
-    """A measure that is already summarised, once `data` is narrowed to one cell of it."""
+    """Read a measure and its bounds from `data`, which must be narrowed to one cell of that measure."""
     return Interval(*(float(data[name + end]) for end in ("", "_low", "_high")))

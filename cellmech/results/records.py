@@ -31,22 +31,26 @@ class Records:
         return xr.DataArray(np.asarray(values), dims=["example", *coords], coords=examples | labels)
 
     def stack(self, name: str, /, **coords: Sequence[Any]) -> xr.DataArray:
+        """Gather the entry `name` of every record into one labelled array. `coords` names the entry's axes."""
         return self.array([row[name] for row in self.rows], **coords)
 
 
 class RecordStore:
-    """One file for each record, named by the digest of all that it depends on. So records merge in any
-    order, changed settings never meet old records, and a damaged record is simply made again.
+    """A folder with one file for each record, named by the digest of all that the record depends on.
+
+    So records merge in any order, changed settings never meet old records, and a damaged record is made again.
+    `written` counts the records that this process has stored.
     """
 
     def __init__(self, folder: Path, model: str = "") -> None:
-        """`model` is a digest of the weights and their precision. `written` counts this process's records."""
+        """Keep records in `folder`. `model` is a digest of the weights and their precision."""
         self.folder, self.model, self.written = folder, model, 0
 
     def _path(self, analysis: str, key: str) -> Path:
         return self.folder / analysis / f"{digest(self.model, key)}.npz"
 
     def get(self, analysis: str, key: str) -> Record | None:
+        """Read a stored record, or return None if it is missing or damaged."""
         try:
             with self._path(analysis, key).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 return dict(arrays)

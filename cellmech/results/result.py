@@ -30,23 +30,26 @@ class Head(NamedTuple):
 
 
 def family_size(n_heads: int) -> int:
-    """CL's 20, or a quarter of a very small model's heads."""
+    """Return how many heads make a family: the cell-location paper's 20, or a quarter of a very small model's."""
     return max(1, min(20, n_heads // 4))
 
 
 def by_score(scores: xr.DataArray) -> list[Head]:
-    """The heads that have a score, best first. Ties go to the earlier head."""
+    """Return the heads that have a score, best first. Ties go to the earlier head."""
     scores = scores.transpose("layer", "head")
     flat = scores.to_numpy().ravel()
-    layers, heads = np.unravel_index(np.argsort(-flat, kind="stable")[: np.isfinite(flat).sum()], scores.shape)
+    best_first = np.argsort(-flat, kind="stable")[: np.isfinite(flat).sum()]
+    layers, heads = np.unravel_index(best_first, scores.shape)
     pairs = zip(scores["layer"].to_numpy()[layers], scores["head"].to_numpy()[heads], strict=True)
     return [Head(int(layer), int(head)) for layer, head in pairs]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """In `data`, a measure `x` comes with `x_low` and `x_high` (95%, over tables) and `x_by_example`.
-    `provenance` holds the model, settings, seed, exclusions and package versions.
+    """The labelled numbers that an analysis measured, with a record of how they were made.
+
+    In `data`, a measure `x` comes with `x_low` and `x_high` (95%, over tables) and `x_by_example`. `provenance`
+    holds the model, settings, seed, exclusions and package versions.
     """
 
     kind: str
@@ -55,7 +58,7 @@ class Result:
 
     @property
     def excluded(self) -> dict[str, str]:
-        """The reason for which each excluded example was left out, by its id."""
+        """Give the reason for which each excluded example was left out, by its id."""
         return self.provenance["excluded"]
 
     @property
@@ -64,11 +67,14 @@ class Result:
 
     @property
     def measures(self) -> list[str]:
-        """The variables that have intervals, the headline one first."""
+        """Name the variables that have intervals, the headline one first."""
         return [str(name) for name in self.data.data_vars if f"{name}_low" in self.data]
 
     def to_frame(self, measure: str | None = None) -> pd.DataFrame:
-        """One row for each cell of a measure, with the other summaries that have the same dimensions."""
+        """Make a data frame with one row for each cell of a measure, by default the headline one.
+
+        Every other variable with the same dimensions is a column too.
+        """
         measure = measure or str(next(iter(self.data.data_vars)))
         check_choice("measure", measure, self.data.data_vars)
         dims = self.data[measure].dims
@@ -76,27 +82,32 @@ class Result:
         return alike.to_dataframe(dims).reset_index() if dims else alike.to_pandas().to_frame().T
 
     def figures(self) -> dict[str, "Figure"]:
-        """Every figure of this kind of result, by name."""
+        """Draw every figure of this kind of result, and return them by name."""
         return _views().figures(self)
 
     def figure(self, name: str | None = None) -> "Figure":
-        """The main figure, or a named one."""
+        """Draw the main figure, or the one called `name`."""
         figures = self.figures()
-        check_choice("figure", name or next(iter(figures)), figures)
-        return figures[name or next(iter(figures))]
+        name = name or next(iter(figures))
+        check_choice("figure", name, figures)
+        return figures[name]
 
     def save(self, path: str | Path) -> None:
-        """As NetCDF. An earlier file is replaced only once the new one is whole."""
+        """Write the result as NetCDF. An earlier file is replaced only once the new one is whole."""
         storage.write(path, self.kind, self.data, self.provenance)
 
     def counts(self) -> str:
+        """Say in one line how many examples were used, and how many were excluded for each reason."""
         reasons = "; ".join(f"{n}: {reason}" for reason, n in Counter(self.excluded.values()).most_common())
         used = self.data.sizes.get("example", 0)
         others = len(self.provenance.get("chosen_on", ()))
-        counted = f"{used} example{'s' * (used != 1)} used" + f" to test, {others} other tables to choose" * bool(
-            others
-        )
-        return f"{counted}, {len(self.excluded)} excluded" + f" ({reasons})" * bool(reasons)
+        line = "1 example used" if used == 1 else f"{used} examples used"
+        if others:
+            line += f" to test, {others} other tables to choose"
+        line += f", {len(self.excluded)} excluded"
+        if reasons:
+            line += f" ({reasons})"
+        return line
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.kind!r} of {self.provenance['model']['name']}: {self.counts()}>"
@@ -112,23 +123,29 @@ class Ranking(Result):
 
     @property
     def ranked_by(self) -> str:
+        """Name the measure by which the heads are ordered."""
         return self.provenance["ranked_by"]
 
     @property
     def tables(self) -> set[str]:
-        """The ids of the tables on which the heads were scored."""
+        """Give the ids of the tables on which the heads were scored."""
         return set(self.data["table"].to_numpy().tolist())
 
     @property
     def family_size(self) -> int:
-        """How many heads other analyses take from it, unless told: all of a circuit, or else the usual number."""
+        """Say how many heads other analyses take by default: all of a circuit, or else one family."""
         scores = self.data[self.ranked_by]
-        return (
-            int(scores.count()) if "circuit" in self.provenance else min(int(scores.count()), family_size(scores.size))
-        )
+        scored = int(scores.count())
+        if "circuit" in self.provenance:
+            return scored
+        return min(scored, family_size(scores.size))
 
     def top(self, k: int | None = None) -> list[Head]:
-        """The `k` best heads, best first: by default 20, or all of a circuit, which never gives more than it has."""
+        """Return the `k` best heads, best first.
+
+        By default that is 20 heads, or all of a circuit. A circuit with fewer than `k` heads gives those that it
+        has.
+        """
         heads = by_score(self.data[self.ranked_by])
         if "circuit" in self.provenance and (k is None or k > 0):
             return heads[:k]
@@ -137,11 +154,11 @@ class Ranking(Result):
         return heads[: k or 20]
 
     def families_of(self, head: tuple[int, int]) -> list[str]:
-        """The families, of those that a circuit was given, that hold a head."""
+        """Name the families that hold `head`, among those that a circuit was given."""
         return [name for name, own in self.provenance.get("families", {}).items() if list(head) in own]
 
     def among(self, tables: Iterable[str]) -> "Ranking":
-        """The ranking that some of the tables give alone, so that it can be tested on the others."""
+        """Rank the heads again on some of the tables alone, so that they can be tested on the others."""
         data = self.data.isel(example=self.data["table"].isin(list(tables)))
         if not data.sizes["example"]:
             raise NoExamplesError("Too few tables to choose heads on some and test on others; use more.")
@@ -150,31 +167,33 @@ class Ranking(Result):
         return replace(self, data=xr.Dataset(scores | weight))
 
     def stability(self, k: int = 20) -> int:
-        """How many of the top `k` are the same in two halves of the tables."""
+        """Count the heads that are among the top `k` in both halves of the tables."""
         tables = sorted(self.tables, key=lambda table: fraction("halves", table))
         return len(set(self.among(tables[::2]).top(k)) & set(self.among(tables[1::2]).top(k)))
 
     def at(self, heads: Iterable[tuple[int, int]]) -> xr.Dataset:
-        """The data of some heads, along a `rank` dimension."""
-        layers, numbers = (xr.DataArray(part, dims="rank") for part in np.array(list(heads), int).reshape(-1, 2).T)
-        return self.data.sel(layer=layers, head=numbers)
+        """Select the data of some heads, along a `rank` dimension."""
+        layers, numbers = np.array(list(heads), int).reshape(-1, 2).T
+        return self.data.sel(layer=xr.DataArray(layers, dims="rank"), head=xr.DataArray(numbers, dims="rank"))
 
 
 def _views() -> Any:
-    # Figures sit above results, and plotly is slow to import.
+    """Import the registry of figures on first use, since it sits above results and plotly is slow to import."""
     return import_module("cellmech.figures.registry")
 
 
 def make_result(kind: str, data: xr.Dataset, provenance: dict[str, Any]) -> Result:
+    """Build a `Ranking` if the provenance names a measure to rank by, and otherwise a plain `Result`."""
     return (Ranking if "ranked_by" in provenance else Result)(kind, data, provenance)
 
 
 def load_result(path: str | Path) -> Result:
-    """A result saved by `Result.save`. It needs no model."""
+    """Open a result that `Result.save` wrote. It needs no model."""
     return make_result(*storage.read(path))
 
 
 def check_same_model(result: Result, model: dict[str, Any], what: str) -> None:
+    """Refuse a result that came from other weights than `model`'s. `what` names it in the message."""
     source = result.provenance["model"]
     if source["fingerprint"] != model["fingerprint"]:
         raise InputError(f"{what} came from other weights ({source['name']}); make it anew for {model['name']}.")

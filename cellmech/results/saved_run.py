@@ -16,7 +16,7 @@ STAGE_MAP = "stages-column-swap"
 
 
 class Evidence:
-    """Results by the name of their analysis. Asking for one that is absent raises the reason."""
+    """Results by the name of their analysis. Asking for an absent one raises an error that says why it is absent."""
 
     def __init__(self, results: Mapping[str, Result] | None = None, stage_two: range | None = None) -> None:
         self.results, self.stage_two = dict(results or {}), stage_two
@@ -27,22 +27,25 @@ class Evidence:
         return self.results[name]
 
     def _fetch(self, name: str) -> Result:
+        """Obtain a result that is not held yet. Subclasses read it from disk or compute it."""
         raise InconclusiveError(f"{name} was not run")
 
     def get(self, name: str) -> Result | None:
+        """Return a result, or None if it was not run, failed or does not apply to the model."""
         try:
             return self[name]
         except (InconclusiveError, NotApplicableError):
             return None
 
     def ranking(self, name: str) -> Ranking:
+        """Return a result, which must be one that ranks heads."""
         ranking = self[name]
         if not isinstance(ranking, Ranking):
             raise InputError(f"{name} does not rank heads; choose an analysis whose name ends in -heads.")
         return ranking
 
     def chosen(self, name: str) -> Ranking:
-        """A ranking from the choosing tables alone, to be tested on the others."""
+        """Return a ranking made from the choosing tables alone, so that it can be tested on the others."""
         ranking = self.ranking(name)
         return ranking.among(table for table in ranking.tables if in_first_part(table, CHOOSING))
 
@@ -52,12 +55,12 @@ class Evidence:
 
     @property
     def top(self) -> int:
-        """How many heads make a family."""
+        """Say how many heads make a family."""
         return family_size(self.model["layers"] * self.model["heads"])
 
     @property
     def stages(self) -> Stages:
-        """As the user set them, or else by rule from the swap map of columns."""
+        """Give the model's stages: as the user set them, or else by rule from the swap map of columns."""
         if self.stage_two is not None:
             return Stages.around(self.stage_two, self.model["layers"])
         if (found := find_stages(self[STAGE_MAP])) is None:
@@ -66,7 +69,10 @@ class Evidence:
 
 
 class SavedRun(Evidence):
-    """`manifest["analyses"]` gives each analysis's title, status, message, note and seconds."""
+    """The results in a study's folder, each read when it is first asked for.
+
+    `manifest["analyses"]` gives each analysis's title, status, message, note and seconds.
+    """
 
     def __init__(self, folder: str | Path, manifest: dict[str, Any] | None = None) -> None:
         self.folder = Path(folder)
@@ -93,13 +99,17 @@ class SavedRun(Evidence):
             raise AnalysisFailedError(f"{name} failed: {entry['message']}")
         if entry["status"] == "not applicable":
             raise NotApplicableError(entry["message"])
-        raise InconclusiveError(f"{name} was not run" + (f": {entry['message']}" if entry.get("message") else ""))
+        if entry.get("message"):
+            raise InconclusiveError(f"{name} was not run: {entry['message']}")
+        raise InconclusiveError(f"{name} was not run")
 
     def finished(self) -> Iterator[tuple[str, Result]]:
+        """Yield the name and result of every analysis that is done."""
         return ((name, self[name]) for name, entry in self.manifest["analyses"].items() if entry["status"] == "done")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Read a study's manifest, and refuse one that is missing, damaged or from a newer version."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
         version, _, _ = manifest["format_version"], manifest["settings"], manifest["analyses"]
@@ -113,5 +123,5 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def load_run(folder: str | Path) -> SavedRun:
-    """The folder of a study. `run[name]` is one of its results, and `run.stages` the model's stages."""
+    """Open the folder of a study. `run[name]` is one of its results, and `run.stages` the model's stages."""
     return SavedRun(folder)

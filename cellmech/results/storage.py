@@ -18,6 +18,7 @@ def format_version(kind: str) -> int:
 
 
 def write(path: str | Path, kind: str, data: xr.Dataset, provenance: dict[str, Any]) -> None:
+    """Store a result in one file, with its large arrays compressed."""
     stored = data.assign_attrs(
         cellmech_kind=kind,
         cellmech_format_version=format_version(kind),
@@ -32,6 +33,7 @@ def write(path: str | Path, kind: str, data: xr.Dataset, provenance: dict[str, A
 
 
 def read(path: str | Path) -> tuple[str, xr.Dataset, dict[str, Any]]:
+    """Read the kind, data and provenance of a stored result, and refuse a file that is damaged or too new."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
     try:

@@ -21,10 +21,19 @@ PROTOCOLS = ("swap", "question", "question-first")
 MOST_TRIES = 200
 
 
+def _change_between(target: tuple[int, int], foil: tuple[int, int]) -> Change:
+    """Say what differs between two cells: the row, the column or both."""
+    if foil[0] == target[0]:
+        return "column"
+    if foil[1] == target[1]:
+        return "row"
+    return "both"
+
+
 def make_pair(example: Lookup, foil: tuple[int, int], protocol: Protocol) -> Pair:
-    """The pair whose corrupt prompt is answered by the cell at `foil`."""
+    """Make the pair whose corrupt prompt is answered by the cell at `foil`."""
     (row, column), table = example.cell, example.table
-    change: Change = "column" if foil[0] == row else "row" if foil[1] == column else "both"
+    change = _change_between(example.cell, foil)
     clean = replace(example, question_first=protocol == "question-first")
     corrupt = clean.asking(*foil)
     if protocol == "swap":
@@ -40,16 +49,19 @@ def make_pair(example: Lookup, foil: tuple[int, int], protocol: Protocol) -> Pai
 
 
 def _candidates(example: Lookup, change: Change, random: Random) -> Iterator[tuple[Lookup, tuple[int, int]]]:
-    """Targets and foils in a seeded order, the example's own target first."""
+    """Yield each target with each of its possible foils, in a seeded order, the example's own target first."""
     usable = example.table.unambiguous_cells()
     random.shuffle(usable)
     for target in sorted(usable, key=lambda cell: cell != example.cell):
-        wanted = (change != "column", change != "row")
-        foils = [foil for foil in usable if (foil[0] != target[0], foil[1] != target[1]) == wanted]
+        foils = [foil for foil in usable if foil != target and _change_between(target, foil) == change]
         yield from product([example.asking(*target)], foils)
 
 
 def _find_pair(encoder: Encoder, example: Lookup, change: Change, protocol: Protocol, seed: int) -> Pair:
+    """Return the first candidate pair whose two prompts line up token by token, or raise `Excluded`.
+
+    Where both the row and the column change, a pair that does not line up will do.
+    """
     encoder.encode(example.prompt)
     candidates = _candidates(example, change, Random(f"foil {seed} {example.id}"))
     unaligned, reason = None, Excluded("no two cells with distinct values and unambiguous headers")
@@ -75,6 +87,7 @@ def _find_pair(encoder: Encoder, example: Lookup, change: Change, protocol: Prot
 def make_pairs(
     encoder: Encoder, examples: Sequence[Lookup], change: Change, protocol: Protocol, seed: int = 0
 ) -> Pairs:
+    """Make one pair from each example, and note the examples that gave none or had their question moved."""
     check_choice("change", change, NAMES)
     check_choice("protocol", protocol, PROTOCOLS)
     pairs = Pairs([])
@@ -93,5 +106,6 @@ def make_pairs(
 
 
 def nothing_left(what: str, excluded: Mapping[str, str]) -> NoExamplesError:
+    """Build the error for when every example was excluded, with a count for each reason."""
     reasons = "; ".join(f"{count} x {reason}" for reason, count in Counter(excluded.values()).most_common())
     return NoExamplesError(f"No usable {what}: {reasons or 'none was given'}.")

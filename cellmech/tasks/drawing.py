@@ -19,11 +19,16 @@ class Lookups(list[Lookup]):
 
 
 def _excerpt(table: Table, height: int, width: int, random: Random) -> tuple[Table, list[int], list[int]]:
-    """Some rows and columns in their own order, with the key column first; and which ones they are."""
+    """Cut a smaller table from random rows and columns, and return it with their indices in `table`.
+
+    They keep their order, except that the key column comes first.
+    """
     rows = sorted(random.sample(range(len(table.rows)), min(height, len(table.rows))))
     others = table.value_columns
     columns = [table.key, *sorted(random.sample(others, min(width - 1, len(others))))]
-    return Table([table.header[c] for c in columns], [[table.rows[r][c] for c in columns] for r in rows]), rows, columns
+    header = [table.header[column] for column in columns]
+    body = [[table.rows[row][column] for column in columns] for row in rows]
+    return Table(header, body), rows, columns
 
 
 def draw_lookups(
@@ -36,20 +41,18 @@ def draw_lookups(
     format: str = "markdown",
     chat: bool = False,
 ) -> Lookups:
-    """Up to `n` lookups, each on a random excerpt of one of the tables, taken in turn.
+    """Draw up to `n` lookups, each on a random excerpt of one of the tables, taken in turn.
 
-    The target is a cell that the question names without ambiguity and that an answer identifies. No
-    cell is asked twice.
+    The target is a cell that the question names without ambiguity and that an answer identifies. No cell is asked
+    twice.
     """
     if not tables:
         raise InputError("No table was given to draw lookups from.")
     lookups, asked = Lookups(), set()
     for index in range(n):
         name, random = f"{seed}-{index}", Random(f"excerpt {seed} {index}")
-        height, width = (
-            random.randint(*size_range("rows", rows)),
-            random.randint(*size_range("columns", columns)),
-        )
+        height = random.randint(*size_range("rows", rows))
+        width = random.randint(*size_range("columns", columns))
         source = tables[index % len(tables)]
         table, kept_rows, kept_columns = _excerpt(source, height, width, random)
         usable = table.unambiguous_cells()

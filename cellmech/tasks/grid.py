@@ -16,7 +16,11 @@ TARGETS = ("index", "fraction", "shuffled")
 
 @dataclass(frozen=True)
 class Samples:
-    """`targets` is (row, column) by `TARGETS`, flattened. `offsets` count tokens from the table's start."""
+    """The tokens of one kind in a table's body, with the coordinates that a probe should read from each.
+
+    `targets` holds the row and then the column, each in every form that `TARGETS` lists. `offsets` counts tokens
+    from the table's start.
+    """
 
     positions: Int[np.ndarray, " sample"]
     offsets: Int[np.ndarray, " sample"]
@@ -24,11 +28,13 @@ class Samples:
     targets: Float[np.ndarray, "sample target"]
 
     def where(self, kept: np.ndarray) -> "Samples":
+        """Keep the samples that `kept` selects."""
         return Samples(self.positions[kept], self.offsets[kept], self.cells[kept], self.targets[kept])
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A tokenised lookup, with the shape of its table and its samples for each of `TOKEN_KINDS`."""
     tokens: Tokens
     shape: tuple[int, int]
     samples: dict[str, Samples]
@@ -38,18 +44,20 @@ class Grid:
 
 
 def seeded(*values: object) -> np.random.Generator:
+    """Make a random generator whose seed depends only on the values."""
     return np.random.default_rng(int(digest(*values), 16))
 
 
 def _samples(example: Lookup, tokens: Tokens, kind: str, seed: int) -> Samples:
-    """Every token of a cell, or the last token of the delimiter that closes it."""
+    """Collect every token of each cell or, for delimiters, the last token of the one that closes each cell."""
     height, width = example.table.shape
-    found = [
-        (position, row, column)
-        for row in range(height)
-        for column in range(width)
-        for position in tokens.positions((kind, row, column))[-1 if kind == "delimiter" else 0 :]
-    ]
+    found = []
+    for row in range(height):
+        for column in range(width):
+            own = tokens.positions((kind, row, column))
+            if kind == "delimiter":
+                own = own[-1:]
+            found += [(position, row, column) for position in own]
     if not found:
         raise Excluded(f"no {kind} has a token of its own")
     positions, cells = np.array(found)[:, 0], np.array(found)[:, 1:]
@@ -59,6 +67,7 @@ def _samples(example: Lookup, tokens: Tokens, kind: str, seed: int) -> Samples:
 
 
 def grid_of(encoder: Encoder, example: Lookup, seed: int = 0) -> Grid:
+    """Tokenise a lookup, and label the tokens of its table's body with their coordinates."""
     if min(example.table.shape) < 2:
         raise Excluded("the table has a single row")
     tokens = encoder.encode(example.prompt)

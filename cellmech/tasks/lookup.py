@@ -38,7 +38,9 @@ _DEMONSTRATED: dict[Task, tuple[tuple[int, ...], tuple[int, ...]]] = {
 
 @dataclass(frozen=True)
 class Lookup:
-    """Asks for the cells of `table` at `rows` and `columns`, of which at most one has several entries."""
+    """A question that asks for the cells of `table` at `rows` and `columns`. At most one of the two has several
+    entries.
+    """
 
     id: str
     table: Table = field(repr=False)
@@ -65,7 +67,11 @@ class Lookup:
 
     @property
     def task(self) -> Task:
-        return "multi-row" if len(self.rows) > 1 else "multi-column" if len(self.columns) > 1 else "single"
+        if len(self.rows) > 1:
+            return "multi-row"
+        if len(self.columns) > 1:
+            return "multi-column"
+        return "single"
 
     @property
     def cells(self) -> tuple[tuple[int, int], ...]:
@@ -73,6 +79,7 @@ class Lookup:
 
     @property
     def cell(self) -> tuple[int, int]:
+        """Give the (row, column) that a single-cell question asks for."""
         if self.task != "single":
             raise InputError(f"This needs single-cell questions, but {self.id} is {self.task}.")
         return self.cells[0]
@@ -82,11 +89,14 @@ class Lookup:
         return tuple(self.table.rows[row][column] for row, column in self.cells)
 
     def asking(self, row: int, column: int) -> "Lookup":
+        """Return the same lookup, asking for another cell."""
         return replace(self, rows=(row,), columns=(column,))
 
     @cached_property
     def question(self) -> Marked:
-        """Labels each name with what it refers to: `("column", index)` or `("row", index)`."""
+        """Write the question, and label each name in it with what it refers to: `("column", index)` or `("row",
+        index)`.
+        """
         before, between, after = TEMPLATES[self.template]
         out = Writer()
         for lead, axis, asked, names in (
@@ -100,13 +110,15 @@ class Lookup:
         return out.finish()
 
     def _body(self) -> Marked:
-        """The table and the question, up to the line on which the answer starts."""
+        """Write the table and the question, up to the line on which the answer starts."""
         parts = [
             ("Table:\n", render(self.table, self.format), "table", ""),
             ("Question: ", self.question, "question", "\n"),
         ]
+        if self.question_first:
+            parts.reverse()
         out = Writer()
-        for lead, text, label, end in reversed(parts) if self.question_first else parts:
+        for lead, text, label, end in parts:
             out.write(lead)
             out.write(text, label)
             out.write(end)
@@ -114,7 +126,7 @@ class Lookup:
 
     @cached_property
     def prompt(self) -> Prompt:
-        """A one-shot demonstration, the table and the question. The answer follows after a space."""
+        """Write a one-shot demonstration, the table and the question. The answer follows after a space."""
         rows, columns = _DEMONSTRATED[self.task]
         shown = replace(self, table=_DEMONSTRATION, rows=rows, columns=columns, template=0)
         out = Writer()
@@ -151,7 +163,7 @@ def generate(
     format: str = "markdown",
     chat: bool = False,
 ) -> list[Lookup]:
-    """`n` lookups on random tables. Example i depends on the seed and i, never on `n`.
+    """Generate `n` lookups on random tables. Example i depends on the seed and i, never on `n`.
 
     `rows` and `columns` are one size or inclusive bounds, and `columns` counts the key column. With
     `values="mixed"` a value says nothing about its column. Every task asks about the same tables.
@@ -168,7 +180,10 @@ def generate(
 
 
 def with_task(example: Lookup, task: Task) -> Lookup:
-    """The same table, asked about 2 to 11 of its rows or columns, in a seeded order."""
+    """Return a lookup on the same table that asks about 2 to 11 of its rows or columns, in a seeded order.
+
+    For the task `"single"` the example is returned as it is.
+    """
     check_choice("task", task, _DEMONSTRATED)
     if task == "single":
         return example

@@ -22,6 +22,7 @@ PASSWORD_WORDS = 5
 
 @dataclass(frozen=True)
 class Needle:
+    """A password, and the prose that stands before and after it."""
     id: str
     before: str
     password: str
@@ -29,12 +30,12 @@ class Needle:
 
     @property
     def table_id(self) -> str:
-        """Each haystack is its own unit of statistics."""
+        """Give the needle's own id, since each haystack is its own unit of statistics."""
         return self.id
 
     @cached_property
     def prompt(self) -> Prompt:
-        """The password follows after a space, as it does in the text."""
+        """Write the prose and ask for the password, which follows after a space, as it does in the text."""
         out = Writer()
         out.write(SYSTEM, "system")
         out.write("\n\n")
@@ -48,7 +49,7 @@ class Needle:
 
 
 def hide_needles(n: int, sentences: int, seed: int = 0) -> list[Needle]:
-    """`n` haystacks, each with its needle at a random depth. Needle i does not depend on `n`."""
+    """Make `n` haystacks, each with its needle at a random depth. Needle i does not depend on `n`."""
     if min(n, sentences) < 1:
         raise InputError(f"The needle test needs at least 1 needle and 1 sentence; got {n} and {sentences}.")
     needles = []

@@ -24,7 +24,10 @@ class Counterfactual:
 
 @dataclass(frozen=True)
 class Pair:
-    """`answer` should follow `clean`, and `foil` should follow `corrupt`. Both include any leading space."""
+    """Two prompts and their answers: `answer` should follow `clean`, and `foil` should follow `corrupt`.
+
+    Both answers include any leading space.
+    """
 
     clean: str
     corrupt: str
@@ -34,7 +37,7 @@ class Pair:
 
     @classmethod
     def from_text(cls, clean: str, corrupt: str, answer: str, foil: str) -> "Pair":
-        """A pair from any two prompts. Its regions are its token positions."""
+        """Make a pair from any two prompts. Its regions are its token positions."""
         if clean == corrupt:
             raise InputError("The clean and corrupt prompts are the same, so there is nothing to patch.")
         if answer == foil or not (answer and foil):
@@ -47,7 +50,7 @@ class Pair:
 
     @property
     def table_id(self) -> str:
-        """The unit of statistics. Pairs of the same two texts, in either order, are one unit."""
+        """Name the pair's unit of statistics. Pairs of the same two texts, in either order, are one unit."""
         return self.origin.clean.table_id if self.origin else digest(sorted((self.clean, self.corrupt)))
 
     def encode(self, encoder: Encoder) -> "EncodedPair":
@@ -67,6 +70,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class EncodedPair:
+    """A tokenised pair. `answer` and `foil` are the ids of the first tokens in which the two answers differ."""
     pair: Pair
     clean: Tokens
     corrupt: Tokens
@@ -77,7 +81,7 @@ class EncodedPair:
         return max(len(self.clean), len(self.corrupt))
 
     def regions(self) -> dict[int, range]:
-        """Token positions by region number, the same in both prompts."""
+        """Give the token positions of each region by its number, or raise `Excluded` if the prompts differ in them."""
         origin = self.pair.origin
         if origin is None:
             if len(self.clean) != len(self.corrupt):
@@ -90,19 +94,19 @@ class EncodedPair:
         return clean
 
     def region_names(self) -> dict[int, str]:
+        """Name each region by its role or, in a pair made from plain text, by its clean token."""
         if self.pair.origin:
             return NAMES[self.pair.origin.change]
         return {position: self.clean.piece([position]) for position in range(len(self.clean))}
 
     def _repr_html_(self) -> str:
         names, cell = self.region_names(), '<td style="text-align:left;white-space:pre-wrap">'
-        lines = [
-            f"<tr><td>{number}</td>{cell}{escape(names[number])}</td>"
-            + "".join(f"{cell}{escape(side.piece(span))}</td>" for side in (self.clean, self.corrupt))
-            + "</tr>"
-            for number, span in self.regions().items()
-            if span
-        ]
+        lines = []
+        for number, span in self.regions().items():
+            if span:
+                texts = names[number], self.clean.piece(span), self.corrupt.piece(span)
+                cells = "".join(f"{cell}{escape(text)}</td>" for text in texts)
+                lines.append(f"<tr><td>{number}</td>{cells}</tr>")
         head = "<tr><th>region</th><th>role</th><th>clean</th><th>corrupt</th></tr>"
         return f'<table class="tex2jax_ignore">{head}{"".join(lines)}</table>'
 

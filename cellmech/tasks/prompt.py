@@ -27,24 +27,33 @@ class Prompt(Marked):
 
     @classmethod
     def of(cls, text: str) -> "Prompt":
+        """Return `text` as a prompt. One that is a prompt already keeps its spans."""
         return text if isinstance(text, Prompt) else cls(text)
 
     def inserted(self, at: int, text: str) -> "Prompt":
-        """A copy with `text` inserted before character `at`."""
-        moved = {
-            label: Span(start + len(text) * (start >= at), end + len(text) * (end > at or start >= at))
-            for label, (start, end) in self.spans.items()
-        }
+        """Return a copy with `text` inserted before character `at`.
+
+        Spans that start there or later move along, and a span around that place grows.
+        """
+        moved = {}
+        for label, (start, end) in self.spans.items():
+            if start >= at:
+                moved[label] = Span(start + len(text), end + len(text))
+            elif end > at:
+                moved[label] = Span(start, end + len(text))
+            else:
+                moved[label] = Span(start, end)
         return Prompt(self[:at] + text + self[at:], moved, self.chat)
 
 
 def _skeleton(tokenizer: Any, turns: Mapping[str, str]) -> str:
+    """Render the chat template around some turns, up to where the assistant's reply starts."""
     messages = [{"role": role, "content": content} for role, content in turns.items()]
     return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, enable_thinking=False)
 
 
 def chat_support(tokenizer: Any) -> str:
-    """How turns reach this model: `"chat"`, `"chat without a system role"` or `"plain text"`."""
+    """Say how turns reach this model: `"chat"`, `"chat without a system role"` or `"plain text"`."""
     if not tokenizer.chat_template:
         return "plain text"
     try:
@@ -55,7 +64,7 @@ def chat_support(tokenizer: Any) -> str:
 
 
 def apply_chat_template(tokenizer: Any, prompt: Prompt) -> Marked:
-    """The prompt inside the model's template, with every span moved to where its text now lies.
+    """Put the prompt inside the model's template, and move every span to where its text then lies.
 
     The template is rendered around placeholders, so it never sees, trims or interprets the user's text.
     """

@@ -1,6 +1,5 @@
-"""Putting a question to a chat model in three segments, and reading the answer out of its response."""
+"""Putting a question to a chat model in three segments, and judging its response."""
 
-import html
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +13,16 @@ from cellmech.errors import InputError, check_choice
 from cellmech.tables.formats import FORMATS, render
 from cellmech.tables.marked import Span, Writer
 from cellmech.tasks.benchmarks import Question, is_correct
-from cellmech.tasks.benchmarks.scoring import tabfact_matches
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.prompt import Prompt
+from cellmech.tasks.responses import (
+    find_direct_answer,
+    find_final_number,
+    find_reasoned_answer,
+    opens_with_verdict,
+    read_items,
+    read_verdict,
+)
 from cellmech.tasks.tokens import Tokens
 
 Questions = Sequence[Question | Lookup]
@@ -31,16 +37,6 @@ _VERDICT = "one word: true or false."
 _THINK = "Reply in exactly this form:\nReasoning: <two short sentences>\nAnswer: "
 _CALCULATE = "Solve this step by step, briefly. Then write a last line of the form: #### number"
 
-# The marker must open a line or a sentence: "To find the answer:" introduces the reasoning.
-_MARKED = re.compile(r"(?:^|[.!?] )[ *#]*(?:(?:the )?final )?answer\**:[\s*]*([^\s*].*)", re.IGNORECASE | re.MULTILINE)
-_IN_PROSE = re.compile(r"answer is\b[:\s*]*([^:\s*].*)", re.IGNORECASE)
-_NUMBER = re.compile(r"####\s*\$?(-?\d[\d,]*(?:\.\d+)?)")
-_WHOLE_VERDICT = re.compile(r"[\s*]*(?:true|false)\**[.,!]", re.IGNORECASE)
-_LATER_VERDICT = re.compile(r"\b(not |\w+n['’]t )?(true|false)\b", re.IGNORECASE)
-_ECHOED_FORM = re.compile(r"\W*true or false", re.IGNORECASE)
-_WORD = re.compile(r"\w+")
-_FIRST_LINE = re.compile(r"\s*(\S.*)")
-
 
 class Limits(NamedTuple):
     """How many new tokens a direct answer, and a step-by-step one, may take."""
@@ -53,7 +49,7 @@ LIMITS = Limits()
 
 
 class Answer(NamedTuple):
-    """`span` is where the final answer lies in the response, if it has one."""
+    """A judged response. `outcome` is one of `OUTCOMES`, and `span` is where the final answer lies, if there is one."""
 
     outcome: str
     items: tuple[str, ...] = ()
@@ -76,22 +72,22 @@ class Posed:
 
     @property
     def table_id(self) -> str:
-        """A question with no table is its own unit of statistics."""
+        """Name the unit of statistics: the table or, where there is none, the question itself."""
         return self.question.table.id if self.question.table else self.question.id
 
     @property
     def chance(self) -> float:
-        """The accuracy of tossing a coin, or of guessing a row in the right column."""
+        """Give the accuracy of tossing a coin, or of guessing a row in the right column."""
         if self.question.source == "tabfact":
             return 0.5
         return 1 / len(self.question.table.rows) if self.question.table and self.cell else 0.0
 
     def _request(self) -> tuple[str, str]:
-        """The text before the question's own words, and after them."""
+        """Return the text that stands before the question's own words, and the text after them."""
         table = self.question.table
         if table is None:
             return "Problem: ", f"\n{_CALCULATE}"
-        title = f"The table's title is: {table.title}\n" * bool(table.title)
+        title = f"The table's title is: {table.title}\n" if table.title else ""
         if self.question.source == "tabfact":
             reply = f"{_THINK}<true or false>" if self.reasoning else f"Reply with {_VERDICT}"
             return f"{title}Statement: ", f"\nAccording to the table, is it true? {reply}"
@@ -100,7 +96,10 @@ class Posed:
 
     @cached_property
     def prompt(self) -> Prompt:
-        """All that depends on the style follows the table, so the two styles share their beginning."""
+        """Write the system message, the table and the question.
+
+        All that depends on the style follows the table, so the two styles share their beginning.
+        """
         out, (before, after) = Writer(), self._request()
         out.write(SYSTEM, "system")
         out.write("\n\n")
@@ -117,34 +116,41 @@ class Posed:
         return Prompt(text, text.spans, chat=True)
 
     def read(self, response: str, finished: bool = True) -> Answer:
-        """The final answer is a direct response's first line, from "answer is" if it says so. After
-        reasoning it is the line after the first "Answer:", or else after the last "answer is"; in
-        arithmetic, the number after "####". A response that the token limit cut off has none, unless it
-        had given a direct verdict and was only explaining it.
+        """Find the final answer in a response, and judge it.
+
+        The final answer is a direct response's first line, from "answer is" if it says so. After reasoning it is
+        the line after the first "Answer:", or else after the last "answer is"; in arithmetic, the number after
+        "####". A response that the token limit cut off has none, unless it had given a direct verdict and was only
+        explaining it.
         """
         direct_verdict = self.question.source == "tabfact" and not self.reasoning
-        if not finished and not (direct_verdict and _WHOLE_VERDICT.match(response)):
+        if not finished and not (direct_verdict and opens_with_verdict(response)):
             return Answer("cut off")
         if self.question.table is None:
-            found = _NUMBER.search(response)
+            found = find_final_number(response)
         elif self.reasoning:
-            found = _MARKED.search(response) or [None, *_IN_PROSE.finditer(response)][-1]
+            found = find_reasoned_answer(response)
         else:
-            line = _FIRST_LINE.match(response)
-            found = line and (_IN_PROSE.search(response, 0, line.end()) or line)
+            found = find_direct_answer(response)
         if not found:
             return Answer("no final answer")
         if self.question.source == "tabfact":
-            items, span = _verdict(response, *found.span(1))
+            items, span = read_verdict(response, *found.span(1))
         else:
-            items, span = _items(found[1], self.format), Span(*found.span(1))
+            items, span = read_items(found[1], self.format), Span(*found.span(1))
         if not items:
             return Answer("no final answer")
-        miss = "in a sentence" if self._sentence_holds_answer(found[1]) else "wrong"
-        return Answer("right" if is_correct(self.question, items) else miss, items, span)
+        if is_correct(self.question, items):
+            return Answer("right", items, span)
+        if self._sentence_holds_answer(found[1]):
+            return Answer("in a sentence", items, span)
+        return Answer("wrong", items, span)
 
     def _sentence_holds_answer(self, line: str) -> bool:
-        """No benchmark accepts such a reply, but it is a failure of format rather than of reading."""
+        """Say whether `line` holds the right answer among other words.
+
+        No benchmark accepts such a reply, but it is a failure of format rather than of reading.
+        """
         if self.question.source in ("tabfact", "gsm8k") or "|" in line:
             return False
         answers = self.question.answers
@@ -152,42 +158,10 @@ class Posed:
         return found and len(line.split()) > len(" ".join(answers).split()) + 1
 
 
-def _unescaped(text: str, format: str) -> str:
-    if format == "html":
-        return html.unescape(text)
-    return text.replace('""', '"') if format == "csv" else re.sub(r'\\(["\\])', r"\1", text)
-
-
-def _items(line: str, format: str) -> tuple[str, ...]:
-    """A cell may be copied with the format's escapes, which are undone."""
-    parts = [_unescaped(part.replace("<br>", " ").replace("\\|", "|"), format) for part in re.split(r"(?<!\\)\|", line)]
-    return tuple(filter(None, (part.strip().strip("*`").removesuffix(".").strip("*` ") for part in parts)))
-
-
-def _verdict(response: str, start: int, end: int) -> tuple[tuple[str, ...], Span]:
-    """An opening true, false, yes, no, 1 or 0; or else a later true or false, which "not" reverses. The span is
-    the verdict's alone, without any explanation.
-    """
-    if echo := _ECHOED_FORM.match(response, start, end):
-        start = echo.end()
-    first = _WORD.search(response, start, end)
-    if first and any(tabfact_matches(label, first[0]) for label in "01"):
-        return (first[0],), Span(*first.span())
-    if later := _LATER_VERDICT.search(response, start, end):
-        return (str((later[2].lower() == "true") != bool(later[1])).lower(),), Span(*later.span())
-    return (), Span(0, 0)
-
-
-def reasoning_ended(response: str, arithmetic: bool = False) -> bool:
-    """Whether the line with the final answer is complete."""
-    found = (_NUMBER if arithmetic else _MARKED).search(response)
-    return found is not None and "\n" in response[found.end() :]
-
-
 def pose(
     example: Question | Lookup, format: str = "markdown", reasoning: bool = False, limits: Limits = LIMITS
 ) -> Posed:
-    """A question with no table is always worked step by step."""
+    """Prepare a question in one format and style. A question with no table is always worked step by step."""
     check_choice("format", format, FORMATS)
     if min(limits) < 1:
         raise InputError(f"A response needs room for at least 1 token; got {tuple(limits)}.")
@@ -199,12 +173,15 @@ def pose(
     else:
         raise InputError(f"Expected questions from cm.read_benchmark or cm.generate, not {type(example).__name__}.")
     reasoning = reasoning or question.table is None
-    return Posed(question, format, reasoning, limits[reasoning], cell)
+    limit = limits.reasoning if reasoning else limits.answer
+    return Posed(question, format, reasoning, limit, cell)
 
 
 def segment_of_tokens(tokens: Tokens) -> Int[np.ndarray, " position"]:
-    """Each token's index in `SEGMENTS`. A token that straddles two goes to the table before the question,
-    and to either before the template, which takes all that is left.
+    """Return each token's index in `SEGMENTS`.
+
+    A token that straddles two goes to the table before the question, and to either before the template, which takes
+    all that is left.
     """
     segment = np.full(len(tokens), SEGMENTS.index("template"))
     for name in ("system", "question", "table"):

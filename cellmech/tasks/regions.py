@@ -45,6 +45,7 @@ NAMES: dict[str, dict[int, str]] = {
 
 
 def _focal_spans(example: Lookup, foil: tuple[int, int], change: Change) -> dict[int, Label]:
+    """Label the header or cell of the table that each of the regions 2, 4, 6, 8 and 10 covers."""
     (row, column), key = example.cell, example.table.key
     by_row = change == "row"
     return {
@@ -54,6 +55,19 @@ def _focal_spans(example: Lookup, foil: tuple[int, int], change: Change) -> dict
         8: ("cell", *foil),
         10: ("cell", row, column),
     }
+
+
+def _gap_numbers(example: Lookup, foil: tuple[int, int], change: Change) -> list[int]:
+    """List the numbers of the regions around the focal spans, in the order in which the prompt has them."""
+    if change != "row":
+        in_table = [3, 5, 7, 9]
+    elif foil[0] < example.cell[0]:
+        in_table = [3, 5, 9, 7]
+    else:
+        in_table = [3, 7, 9, 5]
+    if example.question_first:
+        return [1, 13, 11, *in_table, 15]
+    return [1, *in_table, 11, 13, 15]
 
 
 def map_regions(
@@ -71,10 +85,7 @@ def map_regions(
         raise Excluded("a focal header or cell has no token of its own")
     regions = {number: range(positions[0], positions[-1] + 1) for number, positions in focal.items()}
 
-    between = [3, 5, 7, 9]
-    if change == "row":
-        between = [3, 5, 9, 7] if foil[0] < example.cell[0] else [3, 7, 9, 5]
-    gaps = [1, 13, 11, *between, 15] if example.question_first else [1, *between, 11, 13, 15]
+    gaps = _gap_numbers(example, foil, change)
     ordered = [range(0), *sorted(regions.values(), key=lambda span: span.start), range(len(tokens), 0)]
     for number, (before, after) in zip(gaps, pairwise(ordered), strict=True):
         regions[number] = range(before.stop, after.start)

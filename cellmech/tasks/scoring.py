@@ -17,15 +17,17 @@ CLASSES = (
 
 
 def first_line(response: str) -> str:
+    """Return the response's first line that is not blank, without the space around it."""
     return response.lstrip().partition("\n")[0].strip()
 
 
 def _same(said: str, text: str) -> bool:
+    """Say whether `said` is `text`, apart from a final full stop and any space around `text`."""
     return text.strip() in (said, said.removesuffix("."))
 
 
 def cells_saying(table: Table, said: str, target: tuple[int, int]) -> list[tuple[int, int]]:
-    """The value cells that hold `said`, the likeliest source first: the target, its column, then its row."""
+    """Find the value cells that hold `said`, the likeliest source first: the target, its column, then its row."""
     cells = [
         (row, column)
         for row in range(len(table.rows))
@@ -36,8 +38,12 @@ def cells_saying(table: Table, said: str, target: tuple[int, int]) -> list[tuple
 
 
 def _classify_item(table: Table, said: str, target: tuple[int, int]) -> str:
+    """Return the class of one item of an answer, by where the table has it."""
     if cells := cells_saying(table, said, target):
-        return CLASSES[(cells[0][0] != target[0]) + 2 * (cells[0][1] != target[1])]
+        row, column = cells[0]
+        if column == target[1]:
+            return "exact" if row == target[0] else "wrong row"
+        return "wrong column" if row == target[0] else "wrong row and column"
     for name, headers in (("row header", table.row_headers), ("column header", table.header)):
         if said and any(_same(said, header) for header in headers):
             return name
@@ -45,8 +51,10 @@ def _classify_item(table: Table, said: str, target: tuple[int, int]) -> str:
 
 
 def classify(example: Lookup, response: str) -> str:
-    """The class of the response's first line. Surrounding space and a final full stop are ignored; case
-    is not. A list takes the class of its first wrong item, and a missing or extra item is not in the table.
+    """Return the class of the response's first line, one of `CLASSES`.
+
+    Surrounding space and a final full stop are ignored; case is not. A list takes the class of its first wrong
+    item, and a missing or extra item is not in the table.
     """
     line = first_line(response)
     if _same(line, ", ".join(example.answers)) and line:

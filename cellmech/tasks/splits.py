@@ -24,12 +24,14 @@ ItemT = TypeVar("ItemT", bound=Item)
 
 
 def in_first_part(table_id: str, share: float, salt: str = "split") -> bool:
+    """Say whether a table falls in the first part of a split that gives that part `share` of all tables."""
     return fraction(salt, table_id) < share
 
 
 def split(items: Sequence[ItemT], share: float, salt: str = "split") -> tuple[list[ItemT], list[ItemT]]:
-    """About `share` of the tables, and the rest. A table's side never depends on the other tables, and
-    under one salt a smaller share lies within a larger one.
+    """Divide the items into those of about `share` of the tables, and the rest.
+
+    A table's side never depends on the other tables, and under one salt a smaller share lies within a larger one.
     """
     first = [item for item in items if in_first_part(item.table_id, share, salt)]
     rest = [item for item in items if not in_first_part(item.table_id, share, salt)]

@@ -27,7 +27,7 @@ class Tokens:
         return len(self.ids)
 
     def touching(self, label: Label) -> range:
-        """Every token that shares a character with the span."""
+        """Return the positions of all tokens that share a character with the labelled span."""
         start, end = self.text.spans[label]
         first = bisect_right(self.offsets, start, key=lambda offset: offset.end)
         stop = bisect_left(self.offsets, end, key=lambda offset: offset.start)
@@ -35,6 +35,7 @@ class Tokens:
 
     @cached_property
     def _owned(self) -> dict[Span, list[int]]:
+        """Give each token to at most one span: first to cells and asked names, then to delimiters."""
         rank = {"cell": 0, "row": 0, "column": 0, "delimiter": 1, "opening": 1}
         claims = {
             (rank[label[0]], span): label
@@ -50,15 +51,15 @@ class Tokens:
         return owned
 
     def positions(self, label: Label) -> list[int]:
-        """The tokens of a cell, header, asked name or delimiter. No token belongs to two of them.
+        """Return the tokens of a cell, header, asked name or delimiter. No token belongs to two of them.
 
-        A token that straddles two spans goes to a value rather than a delimiter, and otherwise to the
-        earlier span. So an empty cell, or a delimiter fused with a value, has no tokens.
+        A token that straddles two spans goes to a value rather than a delimiter, and otherwise to the earlier span.
+        So an empty cell, or a delimiter fused with a value, has no tokens.
         """
         return self._owned[self.text.spans[label]]
 
     def cell_membership(self) -> tuple[list[tuple[int, int]], Float[np.ndarray, "cell position"]]:
-        """The (row, column) of every header and cell, and a 1 at each of its tokens."""
+        """Return the (row, column) of every header and cell, and a matrix with a 1 at each one's tokens."""
         labels = [label for label in self.text.spans if isinstance(label, tuple) and len(label) == 3]
         cells = [(row, column) for kind, row, column in labels if kind == "cell"]
         member = np.zeros((len(cells), len(self)), dtype=np.float32)
@@ -68,21 +69,22 @@ class Tokens:
 
     @property
     def shared(self) -> int:
-        """How many tokens lie in the demonstration, which other prompts begin with too."""
+        """Count the tokens of the demonstration, with which other prompts begin too."""
         end = self.text.spans.get("demonstration", Span(0, 0)).end
         return bisect_right(self.offsets, end, key=lambda offset: offset.end) if end else 0
 
     def head(self, length: int) -> "Tokens":
+        """Keep the first `length` tokens."""
         return Tokens(self.text, self.ids[:length], self.offsets[:length])
 
     def piece(self, positions: Sequence[int]) -> str:
-        """The text from the first of these tokens to the last."""
+        """Return the text from the first of these tokens to the last."""
         return self.text[self.offsets[positions[0]].start : self.offsets[positions[-1]].end]
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Tokenises as the model's own tokenizer does, never truncating and never doubling a BOS."""
+    """An encoder tokenises as the model's own tokenizer does, and never truncates or doubles a BOS."""
 
     tokenizer: Any
     adds_bos: bool = False
@@ -119,12 +121,15 @@ class Encoder:
 
     @cached_property
     def _special(self) -> re.Pattern[str]:
+        """Compile a pattern that matches the tokenizer's special tokens, or nothing if it has none."""
         added = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
         return re.compile("|".join(map(re.escape, sorted(added, key=len, reverse=True))) or "(?!)")
 
     def _pieces(self, text: Marked) -> Iterator[tuple[int, int, bool]]:
-        """Stretches to tokenise, and whether each is literal. A table or question that spells a special
-        token must stay text, so then the prompt is cut at the template's own special tokens.
+        """Yield the start and end of each stretch to tokenise, and whether special tokens in it are plain text.
+
+        A table or question that spells a special token must stay text, so such a prompt is cut at the template's
+        own special tokens.
         """
         users = [text.spans[label] for label in ("table", "question") if label in text.spans]
         found = list(self._special.finditer(text))
@@ -141,7 +146,7 @@ class Encoder:
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many leading tokens two sequences share."""
+    """Count the leading tokens that two sequences share."""
     shortest = min(len(first), len(second))
     if first[:shortest] == second[:shortest]:
         return shortest
