@@ -20,7 +20,7 @@ FEWEST_TABLES = 5
 
 @dataclass(frozen=True)
 class Check:
-    """A measured interval against a threshold that it must lie wholly `above`, or wholly `below`."""
+    """Sets a measured interval against a threshold that it must lie wholly `above`, or wholly `below`."""
 
     label: str
     measured: Interval
@@ -33,15 +33,19 @@ class Check:
         if math.isnan(low) or math.isnan(high):
             return "inconclusive"
         if self.side == "above":
-            return "holds" if low > self.threshold else "fails" if high <= self.threshold else "inconclusive"
-        return "holds" if high < self.threshold else "fails" if low >= self.threshold else "inconclusive"
+            holds, fails = low > self.threshold, high <= self.threshold
+        else:
+            holds, fails = high < self.threshold, low >= self.threshold
+        if holds:
+            return "holds"
+        return "fails" if fails else "inconclusive"
 
     def __str__(self) -> str:
         return f"{self.label}: {self.measured}, must be {self.side} {self.threshold:g}"
 
 
 def measure(values: xr.DataArray, weights: xr.DataArray | None = None) -> Interval:
-    """The interval of one number for each example, if enough tables have one."""
+    """Returns the interval of one number for each example, and is inconclusive if too few tables have one."""
     tables = len(set(values["table"].to_numpy()[values.notnull().to_numpy()]))
     if tables < FEWEST_TABLES:
         raise InconclusiveError(f"measured on {tables} tables, and a verdict needs {FEWEST_TABLES}")
@@ -57,20 +61,25 @@ def measure(values: xr.DataArray, weights: xr.DataArray | None = None) -> Interv
 
 
 def above(label: str, values: xr.DataArray, threshold: float, weights: xr.DataArray | None = None) -> Check:
+    """Checks that the interval of the values' mean lies wholly above the threshold."""
     return Check(label, measure(values, weights), "above", threshold)
 
 
 def below(label: str, values: xr.DataArray, threshold: float, weights: xr.DataArray | None = None) -> Check:
+    """Checks that the interval of the values' mean lies wholly below the threshold."""
     return Check(label, measure(values, weights), "below", threshold)
 
 
 def combine(checks: Sequence[Check]) -> Outcome:
+    """Decides a claim from its checks: it fails if any of them fails, and holds only if all hold."""
     outcomes = {check.outcome for check in checks}
-    return "fails" if "fails" in outcomes else "holds" if outcomes == {"holds"} else "inconclusive"
+    if "fails" in outcomes:
+        return "fails"
+    return "holds" if outcomes == {"holds"} else "inconclusive"
 
 
 def lookup_gate(evidence: Evidence) -> str:
-    """Why the model cannot do the task, or nothing if it can. Knowing only the column is not enough."""
+    """Says why the model cannot do the task, or nothing if it can. Knowing only the column is not enough."""
     data = evidence["accuracy"].data
     data = data.isel(group=0) if "group" in data.dims else data
     if measure(data["accuracy_by_example"] - data["chance_by_example"]).low > 0:
@@ -98,6 +107,7 @@ class Claim:
     gate: Callable[[Evidence], str] = lookup_gate
 
     def judge(self, evidence: Evidence, gated: bool = True) -> "Verdict":
+        """Runs the checks on the evidence and gives a verdict. With `gated`, the model must also pass the gate."""
         checks: Sequence[Check] = ()
         try:
             checks = self.checks(evidence)
@@ -112,7 +122,9 @@ class Claim:
             return Verdict(self, "not applicable", checks, str(error))
         except (InconclusiveError, NoExamplesError) as error:
             return Verdict(self, "inconclusive", checks, str(error))
-        return Verdict(self, outcome, checks, "a check is undecided" * (outcome == "inconclusive"))
+        if outcome == "inconclusive":
+            return Verdict(self, outcome, checks, "a check is undecided")
+        return Verdict(self, outcome, checks)
 
 
 def claim(
@@ -130,6 +142,11 @@ def claim(
     return define
 
 
+def _finite(number: float) -> float | None:
+    """Returns the number, or None where JSON has no way to write it."""
+    return number if math.isfinite(number) else None
+
+
 @dataclass(frozen=True)
 class Verdict:
     claim: Claim
@@ -143,12 +160,10 @@ class Verdict:
         return f"{self.claim.name} {self.outcome}: " + "; ".join(filter(None, [self.reason, *map(str, self.checks)]))
 
     def to_json(self) -> dict[str, Any]:
-        def finite(number: float) -> float | None:
-            return number if math.isfinite(number) else None
-
-        checks = [
-            {"label": c.label, **{k: finite(v) for k, v in c.measured._asdict().items()}, c.side: c.threshold}
-            for c in self.checks
-        ]
+        """Returns the verdict in the form that `cellmech claims --format json` prints."""
+        checks = []
+        for check in self.checks:
+            measured = {part: _finite(number) for part, number in check.measured._asdict().items()}
+            checks.append({"label": check.label, **measured, check.side: check.threshold})
         about = {key: getattr(self.claim, key) for key in ("name", "source", "statement", "reported")}
         return about | {"verdict": self.outcome, "reason": self.reason, "checks": checks, "format_version": 1}

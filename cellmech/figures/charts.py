@@ -22,8 +22,8 @@ ENDS = ("", "_low", "_high")
 
 @dataclass(frozen=True)
 class View:
-    """How one kind of result is shown: its figures, main one first; how to read them; and one or two
-    sentences on what was measured.
+    """Says how one kind of result is shown: its figures, main one first; how to read them; and one or two sentences
+    on what was measured.
     """
 
     figures: Callable[[Result], dict[str, go.Figure]]
@@ -32,13 +32,13 @@ class View:
 
 
 def literal(text: object) -> str:
-    """Text that plotly shows as it is, rather than as its own markup, a hover template or TeX."""
+    """Escapes text so that plotly shows it as it is, rather than as its own markup, a hover template or TeX."""
     escaped = escape(str(text), quote=False)
     return escaped.replace("$", "&#36;").replace("%{", "&#37;{").replace("\n", "\\n")
 
 
 def canvas(title: str, x: str = "", y: str = "", height: int = 400, figure: go.Figure | None = None) -> go.Figure:
-    """A styled empty figure, or the same style on a grid of subplots."""
+    """Makes a styled empty figure, or puts the same style on a given grid of subplots."""
     figure = go.Figure() if figure is None else figure
     figure.update_layout(
         template="none",
@@ -53,12 +53,14 @@ def canvas(title: str, x: str = "", y: str = "", height: int = 400, figure: go.F
 
 
 def translucent(colour: str, opacity: float) -> str:
+    """Turns a colour written as "#rrggbb" into one with the given opacity."""
     red, green, blue = (int(colour[at : at + 2], 16) for at in (1, 3, 5))
     return f"rgba({red},{green},{blue},{opacity})"
 
 
 def _parts(data: xr.Dataset, measure: str) -> list[xr.DataArray]:
-    return [data.get(measure + end, data[measure] * np.nan) for end in ("", "_low", "_high")]
+    """Returns a measure and its interval's two bounds, which are NaN if it has none."""
+    return [data.get(measure + end, data[measure] * np.nan) for end in ENDS]
 
 
 def add_line(
@@ -70,7 +72,7 @@ def add_line(
     dash: str = "solid",
     **cell: Any,
 ) -> None:
-    """A measure along its one dimension, in its interval's band. `cell` is a subplot's row and column."""
+    """Draws a measure along its one dimension, in its interval's band. `cell` is a subplot's row and column."""
     value, low, high = (part.to_numpy() for part in _parts(data, measure))
     x, banded = data[data[measure].dims[0]].to_numpy(), np.isfinite(low)
     shown = any(trace.name == name for trace in figure.data)
@@ -99,7 +101,7 @@ def add_line(
 
 
 def lines(data: xr.Dataset, measure: str, by: str, title: str, y: str) -> go.Figure:
-    """One line for each label along `by`."""
+    """Draws a measure as one line for each label along `by`."""
     (x,) = set(data[measure].dims) - {by}
     figure = canvas(title, str(x).replace("_", " "), y)
     for index, label in enumerate(data[by].to_numpy()):
@@ -108,7 +110,7 @@ def lines(data: xr.Dataset, measure: str, by: str, title: str, y: str) -> go.Fig
 
 
 def bars(series: Mapping[str, xr.Dataset], measure: str, title: str, y: str) -> go.Figure:
-    """Grouped bars with their intervals. In each dataset the measure has one dimension."""
+    """Draws grouped bars with their intervals. In each dataset the measure has one dimension."""
     figure = canvas(title, y=y).update_xaxes(type="category").update_layout(showlegend=len(series) > 1)
     for name, data in series.items():
         value, low, high = (part.to_numpy() for part in _parts(data, measure))
@@ -127,11 +129,13 @@ def heatmap(
     centred: bool = True,
     limit: float | None = None,
 ) -> go.Figure:
-    """Hovering shows each cell's interval. Cells that are missing show the grey background."""
+    """Draws a measure over two dimensions. Hovering shows each cell's interval, and missing cells are grey."""
     value, low, high = (part.transpose(y, x).to_numpy() for part in _parts(data, measure))
     limit = limit or float(np.abs(np.nan_to_num(value)).max()) or 1.0
     names = x.replace("_", " "), y.replace("_", " ")
-    interval = " [%{customdata[0]:.3f}, %{customdata[1]:.3f}]" * (f"{measure}_low" in data)
+    interval = ""
+    if f"{measure}_low" in data:
+        interval = " [%{customdata[0]:.3f}, %{customdata[1]:.3f}]"
     figure = canvas(title, *names, height=int(np.clip(170 + 15 * len(value), 320, 700)))
     figure.add_heatmap(
         x=data[x].to_numpy(),
@@ -154,43 +158,56 @@ def heatmap(
 
 
 def box_heads(figure: go.Figure, heads: Iterable[tuple[int, int]]) -> go.Figure:
-    """Outline heads on a layer x head map."""
+    """Outlines some heads on a layer x head map."""
     line = {"color": "#111", "width": 1.5}
-    boxes = [
-        {
-            "type": "rect",
-            "x0": head - 0.5,
-            "x1": head + 0.5,
-            "y0": layer - 0.5,
-            "y1": layer + 0.5,
-            "line": line,
-        }
-        for layer, head in heads
-    ]
+    boxes = []
+    for layer, head in heads:
+        corners = {"x0": head - 0.5, "x1": head + 0.5, "y0": layer - 0.5, "y1": layer + 0.5}
+        boxes.append({"type": "rect", **corners, "line": line})
     return figure.update_layout(shapes=[*figure.layout.shapes, *boxes])
 
 
 def in_words(data: xr.Dataset, measure: str, style: str = ".2f") -> str:
-    """One cell of a measure, with its interval where it has one."""
+    """Writes one cell of a measure as text, with its interval where it has one."""
     value, low, high = map(float, _parts(data, measure))
-    return f"{value:{style}}" + (f" ({low:{style}} to {high:{style}})" if low < high else "")
+    if low < high:
+        return f"{value:{style}} ({low:{style}} to {high:{style}})"
+    return f"{value:{style}}"
 
 
 def layer_span(layers: range) -> str:
-    return (
-        "no layer" if not layers else f"layer {layers[0]}" if len(layers) == 1 else f"layers {layers[0]}–{layers[-1]}"
-    )
+    """Names a range of layers in words."""
+    if not layers:
+        return "no layer"
+    if len(layers) == 1:
+        return f"layer {layers[0]}"
+    return f"layers {layers[0]}–{layers[-1]}"
 
 
 def by_label(data: xr.Dataset, dim: str) -> dict[str, xr.Dataset]:
+    """Splits the data along a dimension, into one dataset for each label."""
     return {str(label): data.sel({dim: label}) for label in data[dim].to_numpy()}
 
 
+def side_by_side(data: xr.Dataset, measures: Mapping[str, str], dim: str) -> xr.Dataset:
+    """Lines up single-number measures along `dim` as one measure, "value". `measures` maps labels to their names."""
+    variables = {}
+    for end in ENDS:
+        variables["value" + end] = (dim, [float(data[name + end]) for name in measures.values()])
+    return xr.Dataset(variables, {dim: list(measures)})
+
+
+def highlight_chosen(figure: go.Figure) -> go.Figure:
+    """Colours the bars of the chosen heads, and greys those of the random sets."""
+    return figure.update_traces(marker_color="#bbb").update_traces(marker_color=COLOURS[1], selector={"name": "chosen"})
+
+
 def level(figure: go.Figure, y: float, text: str) -> go.Figure:
-    """A labelled line to compare with."""
+    """Adds a labelled horizontal line to compare with."""
     line = {"color": GREY, "dash": "dot", "width": 1.5}
     return figure.add_hline(y, line=line, annotation_text=text, annotation_position="top left")
 
 
 def in_percent(figure: go.Figure) -> go.Figure:
+    """Labels the y axis in percent, and makes it reach zero."""
     return figure.update_yaxes(tickformat=".1~%", rangemode="tozero")

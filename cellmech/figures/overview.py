@@ -17,6 +17,7 @@ _STAGE_SHADES = ("#f5f5f5", "#fdf0d5", "#e8f1f8")
 
 
 def stages_of(evidence: Evidence) -> Stages | None:
+    """Returns a run's stages, or None if it shows none."""
     try:
         return evidence.stages
     except InconclusiveError:
@@ -24,6 +25,7 @@ def stages_of(evidence: Evidence) -> Stages | None:
 
 
 def stages_in_words(stages: Stages | None) -> str:
+    """Says in a sentence which layers each stage takes."""
     if stages is None:
         return "No stages are marked, since no swap map shows a band in which the cells carry the answer."
     spans = [f"Stage {name} is {layer_span(layers)}" for name, layers in zip(("I", "II", "III"), stages, strict=True)]
@@ -31,7 +33,7 @@ def stages_in_words(stages: Stages | None) -> str:
 
 
 def circuit_map(run: SavedRun) -> go.Figure:
-    """Each family's top heads on one layer x head map, over the stages."""
+    """Draws each family's top heads on one layer x head map, over the stages."""
     model, top = run.manifest["model"], run.manifest["settings"]["top"]
     figure = canvas(f"The top {top} heads of each family", "layer", "head", height=170 + 20 * min(model["heads"], 32))
     for index, family in enumerate(FAMILIES):
@@ -61,12 +63,16 @@ def circuit_map(run: SavedRun) -> go.Figure:
 
 
 def stages_by_depth(runs: Mapping[str, SavedRun]) -> go.Figure:
+    """Draws one bar for each run, divided into its stages."""
     figure = canvas("Stages by relative depth", "share of the model's layers", height=170 + 50 * len(runs))
+    found = [(stages_of(run), run.manifest["model"]["layers"]) for run in runs.values()]
+    labels = []
+    for name, (stages, _) in zip(runs, found, strict=True):
+        labels.append(literal(name) if stages else f"{literal(name)}<br>(no stages found)")
     for index, (stage, colour) in enumerate(zip(STAGE_NAMES, (COLOURS[5], COLOURS[4], COLOURS[2]), strict=True)):
-        found = {name: (stages_of(run), run.manifest["model"]["layers"]) for name, run in runs.items()}
-        spans = [(stages[index] if stages else range(0), depth) for stages, depth in found.values()]
+        spans = [(stages[index] if stages else range(0), depth) for stages, depth in found]
         figure.add_bar(
-            y=[literal(name) + "<br>(no stages found)" * (not stages) for name, (stages, _) in found.items()],
+            y=labels,
             x=[len(layers) / depth for layers, depth in spans],
             text=[layer_span(layers) if layers else "" for layers, _ in spans],
             name=stage,
@@ -81,7 +87,7 @@ def stages_by_depth(runs: Mapping[str, SavedRun]) -> go.Figure:
 def overlay(
     runs: Mapping[str, SavedRun], analysis: str, measure: str, title: str, y: str, **cell: object
 ) -> go.Figure | None:
-    """One measure by relative depth, with a line for each run that has it."""
+    """Draws one measure by relative depth, with a line for each run that has it. Returns None if no run has."""
     figure = canvas(title, "relative depth", y).update_xaxes(tickformat=".0%")
     for index, (name, run) in enumerate(runs.items()):
         if result := run.get(analysis):

@@ -15,7 +15,7 @@ _CONFIG = {"displaylogo": False, "responsive": True, "modeBarButtons": [["toImag
 
 
 def render_page(template: str, **context: Any) -> str:
-    """A template from `templates/`. It extends `page.html`, and places a figure with `plot(figure)`."""
+    """Fills in a template from `templates/`, which extends `page.html` and places a figure with `plot(figure)`."""
     numbers = count()
 
     def plot(figure: go.Figure) -> Markup:

@@ -9,12 +9,13 @@ from cellmech.results.result import Head, Ranking, Result
 
 
 def family(result: Result) -> list[Head]:
+    """Returns a ranking's best heads, as many as make a family."""
     assert isinstance(result, Ranking)
     return result.top(result.family_size)
 
 
 def head_map(result: Result, title: str, centred: bool = True, limit: float | None = None) -> go.Figure:
-    """Every head's score, with the best ones boxed."""
+    """Draws every head's score, with the best ones boxed."""
     best = family(result)
     figure = heatmap(
         result.data,
@@ -29,19 +30,22 @@ def head_map(result: Result, title: str, centred: bool = True, limit: float | No
 
 
 def best_heads(result: Result, what: str, count: int = 3) -> str:
+    """Names a ranking's best heads and their scores in a sentence. `what` is the score's name."""
     assert isinstance(result, Ranking)
-    best = [
-        f"{head} at {in_words(result.data.sel(layer=head.layer, head=head.head), result.ranked_by)}"
-        for head in result.top()[:count]
-    ]
+    best = []
+    for head in result.top()[:count]:
+        score = in_words(result.data.sel(layer=head.layer, head=head.head), result.ranked_by)
+        best.append(f"{head} at {score}")
     return f"The heads with the largest {what} are {', '.join(best)}."
 
 
 def shared_heads(sets: Iterable[list[list[int]]]) -> str:
-    """A caveat, where the chosen set, which comes first, fills so much of a layer that its controls overlap it."""
+    """Writes a caveat if the chosen set, which comes first, fills so much of a layer that its controls overlap it."""
     chosen, control, *_ = sets
     shared = sum(head in chosen for head in control)
-    return f" Each random set includes {shared} of the chosen heads, for lack of others in their layers." * bool(shared)
+    if not shared:
+        return ""
+    return f" Each random set includes {shared} of the chosen heads, for lack of others in their layers."
 
 
 def _overlap_figures(result: Result) -> dict[str, go.Figure]:
@@ -54,14 +58,18 @@ def _overlap_figures(result: Result) -> dict[str, go.Figure]:
     return {"heads": figure.update_xaxes(range=[-0.5, model["layers"] - 0.5]).update_yaxes(zeroline=False)}
 
 
+def _overlap_finding(result: Result) -> str:
+    return (
+        f"The two top-{result.settings['top']} lists share {in_words(result.data, 'overlap', '.0%')} of their "
+        f"heads. Random lists would share {float(result.data['overlap_chance']):.0%}."
+    )
+
+
 VIEWS = {
     "overlap": View(
         _overlap_figures,
         "A cross in a circle is a head in both lists. In a study the first list is from single cells, and the "
         "second is ranked afresh on multi-cell questions about other tables.",
-        lambda result: (
-            f"The two top-{result.settings['top']} lists share {in_words(result.data, 'overlap', '.0%')} of their "
-            f"heads. Random lists would share {float(result.data['overlap_chance']):.0%}."
-        ),
+        _overlap_finding,
     )
 }

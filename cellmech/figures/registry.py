@@ -33,6 +33,7 @@ VIEWS = find_views("cellmech.figures")
 
 
 def _plain_figures(result: Result) -> dict[str, go.Figure]:
+    """Draws a result's first measure: as a heatmap if it has two dimensions, and otherwise as bars."""
     measure = result.measures[0]
     data = result.data[[measure, f"{measure}_low", f"{measure}_high"]]
     dims, title = [str(dim) for dim in data[measure].dims], literal(measure)
@@ -47,8 +48,10 @@ _PLAIN = View(_plain_figures, "Whiskers and hover text give 95% intervals over t
 
 
 def view(result: Result) -> View:
+    """Returns the view of a result's kind, or the plain one if that kind has none."""
     return VIEWS.get(result.kind, _PLAIN)
 
 
 def figures(result: Result) -> dict[str, go.Figure]:
+    """Draws a result's figures by name, the main one first."""
     return view(result).figures(result)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import plotly.graph_objects as go
 
 from cellmech.claims.registry import judge_all
-from cellmech.claims.verdicts import Outcome, lookup_gate
+from cellmech.claims.verdicts import Outcome, Verdict, lookup_gate
 from cellmech.errors import InconclusiveError
 from cellmech.figures import overview
 from cellmech.figures.pages import render_page
@@ -51,6 +51,7 @@ class Section:
 
 
 def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
+    """Draws one result as a section. `entry` is what the study's manifest says of it."""
     shown = view(result)
     footnote = f"{entry['note']} {result.counts()}. Saved as results/{name}.nc.".strip()
     return Section(
@@ -64,8 +65,9 @@ def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
 
 
 def _about(run: SavedRun) -> str:
+    """Describes a run's model and tables in two sentences."""
     model, settings = run.manifest["model"], run.manifest["settings"]
-    revision = f" at {model['revision'][:7]}" * bool(model["revision"])
+    revision = f" at {model['revision'][:7]}" if model["revision"] else ""
     size = " and ".join(f"{settings[axis][0]}–{settings[axis][1]} {axis}" for axis in ("rows", "columns"))
     source = f"cut from {', '.join(settings['files'])}" if settings["files"] else "generated"
     return (
@@ -76,6 +78,7 @@ def _about(run: SavedRun) -> str:
 
 
 def _warnings(run: SavedRun) -> list[str]:
+    """Lists what a reader must know before trusting a run's figures."""
     warnings = []
     try:
         if reason := lookup_gate(run):
@@ -83,33 +86,51 @@ def _warnings(run: SavedRun) -> list[str]:
     except InconclusiveError as reason:
         warnings.append(f"Whether this model can do the task is unknown: {reason}.")
     analyses = run.manifest["analyses"].values()
-    warnings += [
-        f"{e['title']}: {e['status']}. {e['message']}" for e in analyses if e["status"] in ("failed", "skipped")
-    ]
+    for entry in analyses:
+        if entry["status"] in ("failed", "skipped"):
+            warnings.append(f"{entry['title']}: {entry['status']}. {entry['message']}")
     if waiting := [entry["title"] for entry in analyses if entry["status"] == "waiting"]:
         warnings.append(f"{len(waiting)} analyses have not finished yet. The next is “{waiting[0]}”.")
     return warnings + run.manifest.get("notices", [])
 
 
+def _tally(verdicts: Sequence[Verdict]) -> str:
+    """Counts the verdicts of each outcome in words, the commonest first."""
+    counts = Counter(verdict.outcome for verdict in verdicts)
+    return ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
+
+
+def _was_run(verdict: Verdict) -> bool:
+    return bool(verdict.checks) or "was not run" not in verdict.reason
+
+
+def _verdict_rows(verdicts: Sequence[Sequence[Verdict]]) -> list[tuple[Verdict, ...]]:
+    """Gives each claim a row with its verdict in every run, and puts the claims that hold first.
+
+    A claim whose analyses were never run has nothing to show, so it gets no row.
+    """
+    rows = [row for row in zip(*verdicts, strict=True) if any(map(_was_run, row))]
+    order = get_args(Outcome)
+    return sorted(rows, key=lambda row: min(order.index(verdict.outcome) for verdict in row))
+
+
 def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
     verdicts = [judge_all(run) for run in runs.values()]
-    several = len(runs) > 1
-    tallies = [
-        f"{name}: " * several
-        + ", ".join(f"{n} {outcome}" for outcome, n in Counter(v.outcome for v in own).most_common())
-        for name, own in zip(runs, verdicts, strict=True)
-    ]
-    # A claim whose analyses were never run has nothing to show but its count.
-    rows = [row for row in zip(*verdicts, strict=True) if any(v.checks or "was not run" not in v.reason for v in row)]
-    rows.sort(key=lambda row: min(get_args(Outcome).index(verdict.outcome) for verdict in row))
-    unrun = len(verdicts[0]) - len(rows)
+    tallies, warnings = [], []
+    for (name, run), own in zip(runs.items(), verdicts, strict=True):
+        prefix = f"{name}: " if len(runs) > 1 else ""
+        tallies.append(prefix + _tally(own))
+        warnings += [prefix + text for text in _warnings(run)]
+    rows = _verdict_rows(verdicts)
+    tally = f"Of {len(verdicts[0])} claims: {'; '.join(tallies)}."
+    if unrun := len(verdicts[0]) - len(rows):
+        tally += f" {unrun} of them rest on analyses that were not run, and are not listed."
     return render_page(
         "report.html",
         names=list(runs),
         about=[_about(run) for run in runs.values()],
-        warnings=[f"{name}: " * several + text for name, run in runs.items() for text in _warnings(run)],
-        tally=f"Of {len(verdicts[0])} claims: {'; '.join(tallies)}."
-        + f" {unrun} of them rest on analyses that were not run, and are not listed." * bool(unrun),
+        warnings=warnings,
+        tally=tally,
         verdicts=rows,
         sections=sections,
     )
@@ -119,26 +140,31 @@ def _name(run: SavedRun) -> str:
     return run.manifest["model"]["name"].rstrip("/").rpartition("/")[2]
 
 
+def _glance(run: SavedRun) -> Section:
+    """Makes the opening section: the stages, and the map of the head families once any has been ranked."""
+    title, finding = "The circuit at a glance", overview.stages_in_words(overview.stages_of(run))
+    circuit = overview.circuit_map(run)
+    if not circuit.data:
+        return Section("glance", title, finding)
+    reading = "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
+    return Section("glance", title, finding, reading, [circuit])
+
+
 def study_report(run: SavedRun, drawn: dict[str, Section] | None = None) -> str:
-    """`drawn` keeps sections between calls, for a report that is rewritten as its study goes."""
+    """Writes one study's report as an HTML page.
+
+    `drawn` keeps sections between calls, for a report that is rewritten as its study goes.
+    """
     drawn = {} if drawn is None else drawn
     for name, result in run.finished():
         if name not in drawn:
             drawn[name] = result_section(name, run.manifest["analyses"][name], result)
-    reading = "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
-    circuit = overview.circuit_map(run)
-    finding = overview.stages_in_words(overview.stages_of(run))
-    glance = Section(
-        "glance",
-        "The circuit at a glance",
-        finding,
-        reading * bool(circuit.data),
-        [circuit] * bool(circuit.data),
-    )
-    return _page({_name(run): run}, [glance, *(drawn[name] for name, _ in run.finished())])
+    sections = [drawn[name] for name, _ in run.finished()]
+    return _page({_name(run): run}, [_glance(run), *sections])
 
 
 def comparison_report(runs: Sequence[SavedRun]) -> str:
+    """Writes an HTML page that sets several studies side by side."""
     names = [_name(run) for run in runs]
     if len(set(names)) < len(names):
         names = [f"{name} ({run.folder})" for name, run in zip(names, runs, strict=True)]

@@ -67,7 +67,7 @@ def row_alignment_is_early(evidence: Evidence) -> list[Check]:
 
 
 def _zeroed(evidence: Evidence, name: str, measure: str, **cell: str) -> tuple[xr.DataArray, xr.DataArray]:
-    """A measure for the chosen heads, and for the random set for which it is largest."""
+    """Returns a measure for the chosen heads, and for the random set for which it is largest."""
     values = evidence[name].data[f"{measure}_by_example"].sel({"fill": "zero"} | cell).astype(float)
     random = values.drop_sel(head_set="chosen")
     worst = random.isel(head_set=int(random.mean("example").fillna(0).to_numpy().argmax()), drop=True)

@@ -11,7 +11,7 @@ from cellmech.results.saved_run import Evidence
 def _r2(
     evidence: Evidence, axis: str, token: str, layers: range, format: str = "markdown", target: str = "index"
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """Each table's R² over some layers, and its weight. The probes' own peak is never picked."""
+    """Returns each table's R² over some layers, and its weight. The probes' own peak is never picked."""
     data = evidence[f"probes-{format}"].data.sel(axis=axis, token=token, target=target, drop=True)
     return over(data["r2_by_example"], layers), data["weight"]
 
@@ -45,7 +45,8 @@ def rows_are_linearly_readable(evidence: Evidence) -> list[Check]:
 @claim("CL 4.1, Figure 6", "0.95 against 0.81, on Eq. 8's fractions", presupposes=columns_are_linearly_readable)
 def columns_read_better_than_rows(evidence: Evidence) -> list[Check]:
     """Columns are read better than rows, even as raw indices, which have no cap."""
-    (column, _), (row, _) = (_r2(evidence, axis, "cell", evidence.stages.locating) for axis in ("column", "row"))
+    column, _ = _r2(evidence, "column", "cell", evidence.stages.locating)
+    row, _ = _r2(evidence, "row", "cell", evidence.stages.locating)
     return [above("column R² less row R², table by table", column - row, 0)]
 
 
@@ -83,9 +84,8 @@ def counting_drifts(evidence: Evidence) -> list[Check]:
 
 
 def _delimiters_lead(evidence: Evidence, format: str) -> Check:
-    (delimiter, weight), (cell, _) = (
-        _r2(evidence, "column", token, third(evidence, 0), format) for token in ("delimiter", "cell")
-    )
+    delimiter, weight = _r2(evidence, "column", "delimiter", third(evidence, 0), format)
+    cell, _ = _r2(evidence, "column", "cell", third(evidence, 0), format)
     return above(f"delimiters' early R² less cells' in {format}", delimiter - cell, 0, weight)
 
 
@@ -102,8 +102,10 @@ def delimiters_count_first(evidence: Evidence) -> list[Check]:
 @claim("CL C.4, Figure 13", "R² passes 0.90 in every format, delimiters first")
 def counting_survives_the_format(evidence: Evidence) -> list[Check]:
     """In CSV and HTML too, the column is readable, and at delimiters first."""
-    formats = ("csv", "html")
-    return [c for f in formats for c in (*_readable(evidence, "column", 0.9, f), _delimiters_lead(evidence, f))]
+    checks = []
+    for format in ("csv", "html"):
+        checks += [*_readable(evidence, "column", 0.9, format), _delimiters_lead(evidence, format)]
+    return checks
 
 
 def _delimiter_heads_decide(evidence: Evidence, axis: str) -> list[Check]:

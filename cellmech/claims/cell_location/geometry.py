@@ -51,7 +51,7 @@ def coordinate_heads_serve_several_columns(evidence: Evidence) -> list[Check]:
 
 
 def _steered(evidence: Evidence, method: str) -> tuple[xr.DataArray, xr.DataArray, xr.DataArray]:
-    """Over all shifts, for each table: the effect, its weight, and the share of answers that moved."""
+    """Pools all shifts, and returns for each table the effect, its weight, and the share of answers that moved."""
     data = evidence["steering"].data.sel(vector=method, drop=True)
     weight = data["weight"].sum("shift")
     effect = (data["effect_by_example"] * data["weight"]).sum("shift") / weight.where(weight > 0)
@@ -61,7 +61,8 @@ def _steered(evidence: Evidence, method: str) -> tuple[xr.DataArray, xr.DataArra
 @claim("CL 5.1, Figure 8", "k times the unit vector moves the lookup k columns")
 def a_unit_vector_steers(evidence: Evidence) -> list[Check]:
     """Adding k times the unit shift vector at the header, in Stage II, moves the lookup by k columns."""
-    (effect, weight, moved), (random, _, moved_at_random) = (_steered(evidence, m) for m in ("unit", "random"))
+    effect, weight, moved = _steered(evidence, "unit")
+    random, _, moved_at_random = _steered(evidence, "random")
     return [
         above("effect", effect, 0.2, weight),
         above("less a random vector's", effect - random, 0, weight),
@@ -72,9 +73,9 @@ def a_unit_vector_steers(evidence: Evidence) -> list[Check]:
 @claim("CL 5.2, Figure 9 and Table 4", "sums match direct vectors, whose effects are 0.20 to 1.08")
 def shift_vectors_compose(evidence: Evidence) -> list[Check]:
     """A sum of two shift vectors steers as well as the direct one, and better than a wrong sum."""
-    (composed, weight, moved), (direct, _, _), (wrong, _, moved_wrongly) = (
-        _steered(evidence, method) for method in ("composed", "direct", "wrong sum")
-    )
+    composed, weight, moved = _steered(evidence, "composed")
+    direct, _, _ = _steered(evidence, "direct")
+    wrong, _, moved_wrongly = _steered(evidence, "wrong sum")
     return [
         above("effect of the sums", composed, 0.2, weight),
         below("the direct vector's, less theirs", direct - composed, 0.1, weight),

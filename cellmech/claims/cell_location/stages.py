@@ -13,10 +13,10 @@ from cellmech.results.stages import CELLS, HEADERS, summed_effect
 
 
 def _followed(evidence: Evidence, name: str) -> Result:
-    """A patching result, if the corruption really moves the model towards the foil.
+    """Returns a patching result, if the corruption really moves the model towards the foil.
 
-    An effect is a ratio, so it has a shape even on a model that knows nothing. There, half the pairs move
-    the wrong way and are excluded for their gap, so those count here too.
+    An effect is a ratio, so it has a shape even on a model that knows nothing. There, half the pairs move the wrong
+    way and are excluded for their gap, so those count here too.
     """
     result = evidence[name]
     gap = result.data["clean_logit_diff_by_example"] - result.data["corrupt_logit_diff_by_example"]
@@ -41,11 +41,8 @@ def _question_first_matters(evidence: Evidence, axis: str, region: int) -> list[
 
 def _headers_then_cells(evidence: Evidence, axis: str) -> list[Check]:
     result, stages = _followed(evidence, f"stages-{axis}-swap"), evidence.stages
-    cells, headers, weight = (
-        summed_effect(result, CELLS),
-        summed_effect(result, HEADERS[axis]),
-        result.data["weight"],
-    )
+    cells, headers = summed_effect(result, CELLS), summed_effect(result, HEADERS[axis])
+    weight = result.data["weight"]
     return [
         above("effect at the two cells, Stage II", over(cells, stages.locating), 0.25, weight),
         above("headers less cells, Stage I", over(headers - cells, stages.binding), 0.25, weight),

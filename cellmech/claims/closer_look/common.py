@@ -11,8 +11,9 @@ from cellmech.results.statistics import thirds
 
 
 def question_gate(evidence: Evidence) -> str:
-    """Why the model cannot answer these questions, or nothing if it can. TabFact is left out, since a coin
-    gets half of it right.
+    """Says why the model cannot answer these questions, or nothing if it can.
+
+    TabFact is left out, since a coin gets half of it right.
     """
     data = evidence["attention-dynamics"].data
     open_ended = data["source"] != "tabfact"
@@ -27,17 +28,19 @@ def question_gate(evidence: Evidence) -> str:
 
 
 def by_third(values: xr.DataArray) -> list[xr.DataArray]:
-    """The means over the early, middle and late layers."""
+    """Returns the means over the early, middle and late layers."""
     if values.sizes["layer"] < 3:
         raise InconclusiveError("with fewer than 3 layers there are no early, middle and late ones")
     return [over(values, range(part[0], part[-1] + 1)) for part in thirds(values["layer"])]
 
 
 def scaled(interval: Interval, shift: float = 0, divisor: float = 1) -> Interval:
+    """Shifts an interval, and then divides it."""
     return Interval(*((part + shift) / divisor for part in interval))
 
 
 def with_maths(evidence: Evidence, name: str) -> xr.Dataset:
+    """Returns a result's data, if it has maths problems to compare with and enough examples of each task."""
     data = evidence[name].data
     if "maths" not in data["task"]:
         raise NotApplicableError("there is no GSM8K to compare with")

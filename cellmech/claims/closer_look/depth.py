@@ -9,7 +9,7 @@ from cellmech.results.saved_run import Evidence
 
 
 def _depth(evidence: Evidence, measure: str, task: str, rule: str, shift: int = 0) -> Interval:
-    """As a share of the layers."""
+    """Returns a depth, or a gap between depths, as a share of the layers."""
     data = evidence["effective-depth"].data
     return scaled(stored_interval(data.sel(task=task, rule=rule), measure), shift, data.sizes["layer"])
 
@@ -26,7 +26,10 @@ def predictions_settle_late(evidence: Evidence) -> list[Check]:
 
 
 def _depth_gaps(evidence: Evidence, rule: str) -> dict[str, Interval]:
-    """Maths is worked step by step, so tables in that style are the control."""
+    """Returns each table task's depth less that of maths, under a label for its check.
+
+    Maths is worked step by step, so tables in that style are the control.
+    """
     tasks = with_maths(evidence, "effective-depth")["task"].drop_sel(task="maths").to_numpy()
     return {f"{task} less maths, in shares of the layers": _depth(evidence, "depth_gap", task, rule) for task in tasks}
 
@@ -40,8 +43,7 @@ def tables_refine_longer_than_maths(evidence: Evidence) -> list[Check]:
 @reader_claim("CLK 5, Table 2", "overlap depths are broadly comparable: within 6% of the layers in 6 of 7 models")
 def answers_form_as_deep_as_in_maths(evidence: Evidence) -> list[Check]:
     """The top tokens appear at about the same depth on tables as on arithmetic."""
-    return [
-        check
-        for label, gap in _depth_gaps(evidence, "overlap").items()
-        for check in (Check(label, gap, "below", 0.1), Check(label, gap, "above", -0.1))
-    ]
+    checks = []
+    for label, gap in _depth_gaps(evidence, "overlap").items():
+        checks += [Check(label, gap, "below", 0.1), Check(label, gap, "above", -0.1)]
+    return checks

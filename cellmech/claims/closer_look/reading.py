@@ -32,4 +32,5 @@ def middle_layers_find_the_cell(evidence: Evidence) -> list[Check]:
 
 
 def reader_claim(source: str, reported: str) -> Callable[[Callable[[Evidence], Sequence[Check]]], Claim]:
+    """Makes a claim that presupposes that attention finds the answer's cell."""
     return claim(source, reported, attention_finds_the_cell, question_gate)

@@ -1,20 +1,27 @@
 """Figures of the answers with some heads ablated."""
 
+from itertools import product
+
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import COLOURS, GREY, View, bars, canvas, in_words, translucent
+from cellmech.figures.charts import COLOURS, GREY, View, bars, by_label, canvas, highlight_chosen, in_words, translucent
 from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 from cellmech.tasks.scoring import CLASSES
 
 
 def sankey(before: xr.DataArray, after: xr.DataArray, title: str) -> go.Figure:
-    """How answers flow between the seven classes. Where `after` has several head sets, their mean."""
-    flows = {(a, b): float(((before == a) & (after == b)).mean()) for a in CLASSES for b in CLASSES}
-    flows = {pair: share for pair, share in flows.items() if share}
-    nodes = [(side, name) for side in (0, 1) for name in CLASSES if any(pair[side] == name for pair in flows)]
-    totals = [sum(share for pair, share in flows.items() if pair[side] == name) for side, name in nodes]
+    """Draws how answers flow between the seven classes. Where `after` has several head sets, it draws their mean."""
+    flows = {}
+    for source, target in product(CLASSES, CLASSES):
+        if share := float(((before == source) & (after == target)).mean()):
+            flows[source, target] = share
+    nodes, totals = [], []
+    for side, name in product((0, 1), CLASSES):
+        if shares := [share for pair, share in flows.items() if pair[side] == name]:
+            nodes.append((side, name))
+            totals.append(sum(shares))
     colour = dict(zip(CLASSES, COLOURS, strict=False))
     diagram = go.Sankey(
         valueformat=".0%",
@@ -25,10 +32,10 @@ def sankey(before: xr.DataArray, after: xr.DataArray, title: str) -> go.Figure:
             "pad": 14,
         },
         link={
-            "source": [nodes.index((0, a)) for a, _ in flows],
-            "target": [nodes.index((1, b)) for _, b in flows],
+            "source": [nodes.index((0, source)) for source, _ in flows],
+            "target": [nodes.index((1, target)) for _, target in flows],
             "value": list(flows.values()),
-            "color": [translucent(colour[b], 0.3) for _, b in flows],
+            "color": [translucent(colour[target], 0.3) for _, target in flows],
         },
     )
     return canvas(title, height=300).add_trace(diagram).update_layout(margin={"b": 20})
@@ -36,9 +43,8 @@ def sankey(before: xr.DataArray, after: xr.DataArray, title: str) -> go.Figure:
 
 def _ablation_figures(result: Result) -> dict[str, go.Figure]:
     data = result.data
-    series = {str(name): data.sel(head_set=name) for name in data["head_set"].to_numpy()}
-    accuracy = bars(series, "accuracy", "Accuracy with the heads ablated", "exact match")
-    accuracy.update_traces(marker_color="#bbb").update_traces(marker_color=COLOURS[1], selector={"name": "chosen"})
+    accuracy = bars(by_label(data, "head_set"), "accuracy", "Accuracy with the heads ablated", "exact match")
+    highlight_chosen(accuracy)
     accuracy.add_hline(
         float(data["baseline_accuracy"]), line={"color": GREY, "dash": "dash"}, annotation_text="not ablated"
     )

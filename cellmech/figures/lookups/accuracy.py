@@ -4,13 +4,14 @@ import plotly.graph_objects as go
 import xarray as xr
 from plotly.subplots import make_subplots
 
-from cellmech.figures.charts import COLOURS, View, add_line, bars, canvas, in_words, literal
+from cellmech.figures.charts import COLOURS, View, add_line, bars, by_label, canvas, in_words, literal
 from cellmech.results.result import Result
 
 
 def _groups(result: Result) -> dict[str, xr.Dataset]:
-    data = result.data
-    return {str(g): data.sel(group=g) for g in data["group"].to_numpy()} if "group" in data.dims else {"all": data}
+    if "group" in result.data.dims:
+        return by_label(result.data, "group")
+    return {"all": result.data}
 
 
 def _accuracy_figures(result: Result) -> dict[str, go.Figure]:

@@ -59,9 +59,9 @@ def _interaction_finding(result: Result) -> str:
         for name in ("", "unrotated_", "shuffled_")
     )
     text = f"These heads' diagonal contrast is {rotated}; unrotated {still}, and with shuffled labels {shuffled}."
-    return text + " They were chosen on these tables; the verdicts use held-out ones." * (
-        not result.provenance["shown"]
-    )
+    if not result.provenance["shown"]:
+        text += " They were chosen on these tables; the verdicts use held-out ones."
+    return text
 
 
 VIEWS = {

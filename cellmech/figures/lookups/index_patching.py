@@ -2,15 +2,15 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures.charts import COLOURS, View, bars, in_words
+from cellmech.figures.charts import View, bars, by_label, highlight_chosen, in_words
 from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 
 
 def _patching_figures(result: Result) -> dict[str, go.Figure]:
-    series = {str(name): result.data.sel(head_set=name) for name in result.data["head_set"].to_numpy()}
+    series = by_label(result.data, "head_set")
     figure = bars(series, "loss", "Margin lost when the target is given its old index", "share of the margin")
-    figure.update_traces(marker_color="#bbb").update_traces(marker_color=COLOURS[1], selector={"name": "chosen"})
+    highlight_chosen(figure)
     return {"loss": figure.update_xaxes(title_text="heads chosen and patched at").update_layout(height=320)}
 
 

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 import xarray as xr
 from plotly.subplots import make_subplots
 
-from cellmech.figures.charts import COLOURS, GREY, View, add_line, canvas, in_words
+from cellmech.figures.charts import COLOURS, GREY, View, add_line, by_label, canvas, in_words
 from cellmech.results.result import Result
 
 _AXES = ("column", "row")
@@ -18,7 +18,8 @@ def _r2_figure(data: xr.Dataset, target: str, title: str) -> go.Figure:
     ends = data["layer"].to_numpy()[[0, -1]]
 
     def level(value: xr.DataArray, name: str, colour: str, dash: str, column: int) -> None:
-        line, first = {"color": colour, "dash": dash, "width": 1.2}, all(t.name != name for t in figure.data)
+        line = {"color": colour, "dash": dash, "width": 1.2}
+        first = all(trace.name != name for trace in figure.data)
         style = {"mode": "lines", "line": line, "name": name, "legendgroup": name, "showlegend": first}
         figure.add_scatter(x=ends, y=[float(value)] * 2, row=1, col=column, **style)
 
@@ -28,22 +29,15 @@ def _r2_figure(data: xr.Dataset, target: str, title: str) -> go.Figure:
             add_line(figure, own, "r2", f"{token}s", colour, row=1, col=column)
             level(own["position_r2"], f"position alone, {token}s", colour, "dot", column)
         if target == "index":
-            add_line(
-                figure,
-                data.sel(axis=axis, token="delimiter", target="shuffled"),
-                "r2",
-                "shuffled labels",
-                GREY,
-                row=1,
-                col=column,
-            )
+            shuffled = data.sel(axis=axis, token="delimiter", target="shuffled")
+            add_line(figure, shuffled, "r2", "shuffled labels", GREY, row=1, col=column)
     if target == "fraction":
         level(data["row_cap"].sel(token="cell"), "cap without the row count", "#222222", "dash", 2)
     return figure.update_yaxes(range=[-0.3, 1.03]).update_yaxes(title_text="held-out R²", col=1)
 
 
 def _series_figure(predicted: xr.DataArray) -> go.Figure:
-    """One table, cell by cell in reading order, at the middle layer."""
+    """Draws what the probes read at the middle layer along one table, cell by cell in reading order."""
     layer = predicted.sizes["layer"] // 2
     grid = make_subplots(1, 2, subplot_titles=[f"{axis} index" for axis in _AXES])
     figure = canvas(
@@ -72,12 +66,16 @@ def _probe_figures(result: Result) -> dict[str, go.Figure]:
 def _probe_finding(result: Result) -> str:
     layer = result.data.sizes["layer"] // 2
     data = result.data.sel(target="index", layer=layer)
-    found = [
-        f"the {axis} with R² {in_words(data.sel(axis=axis, token='delimiter'), 'r2')} at delimiters and "
-        f"{in_words(data.sel(axis=axis, token='cell'), 'r2')} at cells"
-        for axis in _AXES
-    ]
+    found = []
+    for axis in _AXES:
+        delimiter = in_words(data.sel(axis=axis, token="delimiter"), "r2")
+        cell = in_words(data.sel(axis=axis, token="cell"), "r2")
+        found.append(f"the {axis} with R² {delimiter} at delimiters and {cell} at cells")
     return f"At layer {layer}, probes fitted on {result.settings['fitted_on']} tables read {', and '.join(found)}."
+
+
+def _reading_figures(result: Result) -> dict[str, go.Figure]:
+    return {token: _series_figure(own["predicted"]) for token, own in by_label(result.data, "token").items()}
 
 
 VIEWS = {
@@ -89,10 +87,7 @@ VIEWS = {
         _probe_finding,
     ),
     "probe-reading": View(
-        lambda result: {
-            str(token): _series_figure(result.data["predicted"].sel(token=token))
-            for token in result.data["token"].to_numpy()
-        },
+        _reading_figures,
         "Where the read index leaves the true one, the model has lost count.",
         lambda result: "",
     ),

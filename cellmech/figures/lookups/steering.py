@@ -5,9 +5,11 @@ import plotly.graph_objects as go
 
 from cellmech.figures.charts import (
     COLOURS,
+    ENDS,
     GREY,
     View,
     bars,
+    by_label,
     canvas,
     layer_span,
     lines,
@@ -16,18 +18,14 @@ from cellmech.results.intervals import interval
 from cellmech.results.result import Result
 
 
-def _steering_figures(result: Result) -> dict[str, go.Figure]:
-    data, alpha = result.data, result.settings["alpha"]
-    methods = {str(method): data.sel(vector=method) for method in data["vector"].to_numpy()}
-    steered = {name: own for name, own in methods.items() if name != "none"}
-    effect = bars(steered, "effect", f"Effect of steering, at alpha {alpha:g}", "effect")
-    moved = bars(methods, "moved", "The generated answer moves to the column aimed at", "share of questions")
+def _composition(data: xr.Dataset) -> go.Figure:
+    """Draws the effect of each sum of two shifts beside that of the vector fitted for the whole shift."""
     composed = canvas("Sums of two shifts against the directly fitted vector", "shift in columns", "effect", 340)
     for name, prefix, own, x, symbol, colour in (
         ("sum of two", "composed_", data, data["composition_shift"] + 0.1, "circle", COLOURS[0]),
-        ("direct", "", methods["direct"], data["shift"] - 0.1, "star", COLOURS[1]),
+        ("direct", "", data.sel(vector="direct"), data["shift"] - 0.1, "star", COLOURS[1]),
     ):
-        value, low, high = (own[f"{prefix}effect{end}"].to_numpy() for end in ("", "_low", "_high"))
+        value, low, high = (own[f"{prefix}effect{end}"].to_numpy() for end in ENDS)
         error = {
             "array": high - value,
             "arrayminus": value - low,
@@ -38,6 +36,15 @@ def _steering_figures(result: Result) -> dict[str, go.Figure]:
         text = data["composition"] if prefix else None
         marker = {"symbol": symbol, "color": colour, "size": 10}
         composed.add_scatter(x=x, y=value, error_y=error, text=text, name=name, mode="markers", marker=marker)
+    return composed.update_xaxes(dtick=1)
+
+
+def _steering_figures(result: Result) -> dict[str, go.Figure]:
+    data, alpha = result.data, result.settings["alpha"]
+    methods = by_label(data, "vector")
+    steered = {name: own for name, own in methods.items() if name != "none"}
+    effect = bars(steered, "effect", f"Effect of steering, at alpha {alpha:g}", "effect")
+    moved = bars(methods, "moved", "The generated answer moves to the column aimed at", "share of questions")
     by_alpha = lines(data, "alpha_effect", "shift", "The unit vector's effect by alpha", "effect")
     by_alpha.update_xaxes(type="log", tickvals=data["alpha"].to_numpy()).update_layout(legend_title="shift", height=340)
     for figure in (effect, moved):
@@ -47,7 +54,7 @@ def _steering_figures(result: Result) -> dict[str, go.Figure]:
     return {
         "effect": effect,
         "moved": moved,
-        "composition": composed.update_xaxes(dtick=1),
+        "composition": _composition(data),
         "alpha": by_alpha,
     }
 

@@ -32,14 +32,17 @@ _VERDICTS = {
 
 
 def verdict(outcome: str) -> str:
+    """Puts an answer's outcome into the words that a reader sees."""
     return _VERDICTS[outcome]
 
 
 def text_of(result: Result, cell: Sequence[int]) -> str:
+    """Returns the text of the cell at (row, column)."""
     return str(result.data["text"].sel(row=cell[0], column=cell[1]).item())
 
 
 def header_of(result: Result, axis: str, index: int) -> str:
+    """Returns a row's name or a column's header."""
     return text_of(result, (index, result.provenance["key"]) if axis == "row" else (HEADER, index))
 
 
@@ -48,29 +51,40 @@ def _place(result: Result, cell: Sequence[int]) -> str:
     return f"row {row}, column {column}"
 
 
+def asked_index(result: Result, axis: str) -> int:
+    """Returns the number of the row, or of the column, that was asked for."""
+    row, column = result.provenance["cell"]
+    return column if axis == "column" else row
+
+
+def _other_cells(count: int) -> str:
+    return "1 other cell" if count == 1 else f"{count} other cells"
+
+
 def _answer(result: Result) -> str:
     notes, said = result.provenance, str(result.data["response"].item())
     sentence = f"{verdict(notes['outcome'])}: the model answered {quoted(said) if said else 'nothing'}"
     if notes["outcome"] == "cut off":
         sentence += f" and had not ended its line after {notes['answer_limit']} tokens"
     if sources := notes["sources"]:
-        others = len(sources) - 1
         sentence += f", which is in {_place(result, sources[0])}"
-        sentence += f" and in {others} other cell{'s' * (others > 1)}" * bool(others)
+        if others := len(sources) - 1:
+            sentence += f" and in {_other_cells(others)}"
     if (cell := notes["cell"]) is None:
         return f"{sentence}."
     right = text_of(result, cell).strip()
-    sentence += f". The asked cell ({_place(result, cell)}) {f'holds {quoted(right)}' if right else 'is empty'}."
+    content = f"holds {quoted(right)}" if right else "is empty"
+    sentence += f". The asked cell ({_place(result, cell)}) {content}."
     if notes["outcome"] == "start of the cell" and "\n" in right:
         sentence += " Only the answer's first line is read."
     twins = sum(text.strip() == right for text in _values(result, "text").to_numpy().ravel()) - 1
     if twins and notes["outcome"] in ("exact", "right but for case"):
-        sentence += f" The answer would also match {twins} other cell{'s' * (twins > 1)}."
+        sentence += f" The answer would also match {_other_cells(twins)}."
     return sentence
 
 
 def binding_shares(result: Result, axis: str) -> xr.DataArray:
-    """Each header's share of the asked name's attention to headers, over layers above 0, largest first."""
+    """Returns each header's share of the asked name's attention to headers, over layers above 0, largest first."""
     total = result.data[f"{axis}_binding"].isel(layer=slice(1, None)).sum("layer")
     return (total / total.sum()).sortby(-total)
 
@@ -78,7 +92,7 @@ def binding_shares(result: Result, axis: str) -> xr.DataArray:
 def _binding(result: Result, axis: str) -> str:
     if reason := result.provenance["skipped"].get(axis):
         return f"{axis.title()}: binding was not measured, because {reason}."
-    shares, asked = binding_shares(result, axis).to_series(), result.provenance["cell"][axis == "column"]
+    shares, asked = binding_shares(result, axis).to_series(), asked_index(result, axis)
     other = shares.drop(asked).index[0]
     own, rival = (f"{quoted(header_of(result, axis, at))} ({shares[at]:.0%})" for at in (asked, other))
     opening = f"{axis.title()}: among {len(shares)} {axis} headers, the name in the question attends"
@@ -90,11 +104,12 @@ def _binding(result: Result, axis: str) -> str:
 
 
 def _values(result: Result, name: str) -> xr.DataArray:
+    """Returns a variable at the value cells alone, without the headers and the rows' names."""
     return result.data[name].drop_sel(row=HEADER, column=result.provenance["key"])
 
 
 def most_attended(result: Result) -> tuple[tuple[int, int], int] | None:
-    """The value cell with the most attention over all layers, and the layer in which it gets the most."""
+    """Finds the value cell with the most attention over all layers, and the layer in which it gets the most."""
     attention = _values(result, "attention")
     if not attention.sum() > 0:
         return None
@@ -132,12 +147,12 @@ def _depth(result: Result) -> str:
 
 
 def smallest_push(result: Result) -> float:
-    """Under this many logits a head is not named. Half precision alone moves a logit by about 0.1."""
+    """Returns the push, in logits, under which a head is not named. Half precision alone moves a logit by about 0.1."""
     return 0.05 if result.provenance["model"]["dtype"] in ("float32", "float64") else 0.2
 
 
 def pushing_heads(result: Result, sign: int) -> dict[Head, float]:
-    """The heads that push hardest towards the asked cell (1), or towards the rival (-1)."""
+    """Finds the heads that push hardest towards the asked cell (1), or towards the rival (-1)."""
     pushes = (sign * result.data["push"]).to_series().nlargest(NAMED_HEADS)
     return {Head(*head): sign * push for head, push in pushes.items() if push >= smallest_push(result)}
 
@@ -158,7 +173,9 @@ def _heads(result: Result) -> str:
     if " " in contrast["tokens"]:
         sentences.append("One of these is a bare space, which other values may begin with too.")
     sides = [(1, "the asked cell"), (-1, "the wrong answer" if wrong else "the rival")]
-    for sign, side in reversed(sides) if wrong else sides:
+    if wrong:
+        sides.reverse()
+    for sign, side in sides:
         heads = ", ".join(f"{head} ({push:+.2f})" for head, push in pushing_heads(result, sign).items())
         none = f"no head by {smallest_push(result)} logits or more"
         sentences.append(f"Pushing towards {side}: {heads or none}.")
@@ -166,7 +183,7 @@ def _heads(result: Result) -> str:
 
 
 def format_rows(result: Result) -> list[dict[str, Any]]:
-    """Best first: right answers, and then by the probability of the asked cell's text."""
+    """Lists the formats tried, best first: right answers, and then by the probability of the asked cell's text."""
     names = ("response", "outcome", "probability", "tokens")
     frame = result.data[[f"format_{name}" for name in names]].to_dataframe().set_axis(names, axis=1)
     frame["right"] = frame["outcome"] == "exact"
@@ -187,7 +204,7 @@ def _formats(result: Result) -> str:
 
 
 def diagnose(result: Result) -> dict[str, str]:
-    """A finding for each thing that was measured, the answer first."""
+    """Writes a finding for each thing that was measured, the answer first."""
     findings, lookup = {"answer": _answer(result)}, result.provenance["cell"] is not None
     if lookup:
         findings |= {axis: _binding(result, axis) for axis in ("row", "column")}
@@ -197,4 +214,6 @@ def diagnose(result: Result) -> dict[str, str]:
     if "format_outcome" in result.data:
         findings["formats"] = _formats(result)
     scope = "This is one prompt, so nothing here has an interval, and attention alone shows no cause."
-    return findings | {"scope": scope + " Binding and heads need a row and a column." * (not lookup)}
+    if not lookup:
+        scope += " Binding and heads need a row and a column."
+    return findings | {"scope": scope}

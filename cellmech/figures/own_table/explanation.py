@@ -15,12 +15,20 @@ LABEL_LENGTH = 28
 ASKED, OTHER = COLOURS[:2]
 
 
+def _label(header: str) -> str:
+    if len(header) > LABEL_LENGTH:
+        header = header[:LABEL_LENGTH] + "…"
+    return literal(header)
+
+
 def _binding(result: Result, axis: str) -> go.Figure:
     shares = diagnosis.binding_shares(result, axis).to_series()
-    asked = result.provenance["cell"][axis == "column"]
+    asked = diagnosis.asked_index(result, axis)
     shown = shares[shares.index.isin([*shares.index[:SHOWN_HEADERS], asked])]
     names = [diagnosis.header_of(result, axis, index) for index in shown.index]
-    title = f"{axis.title()} headers" + f" ({len(shown)} of {len(shares)})" * (len(shown) < len(shares))
+    title = f"{axis.title()} headers"
+    if len(shown) < len(shares):
+        title += f" ({len(shown)} of {len(shares)})"
     figure = canvas(title, "share of attention; dotted: even", height=130 + 22 * len(shown))
     # Bars are placed by number, since headers may repeat.
     figure.add_bar(
@@ -31,7 +39,7 @@ def _binding(result: Result, axis: str) -> go.Figure:
         customdata=[literal(name) for name in names],
         hovertemplate="%{customdata}: %{x:.1%}<extra></extra>",
     )
-    labels = [literal(name[:LABEL_LENGTH] + "…" * (len(name) > LABEL_LENGTH)) for name in names]
+    labels = [_label(name) for name in names]
     figure.update_yaxes(
         tickvals=list(range(len(shown))), ticktext=labels, autorange="reversed", showgrid=False, zeroline=False
     )
@@ -72,19 +80,31 @@ def _heads(result: Result) -> go.Figure:
 
 
 def figures(result: Result) -> dict[str, go.Figure]:
+    """Draws the logit lens, and the binding and the heads where they were measured."""
     found = {"lens": _lens(result)}
-    found |= {axis: _binding(result, axis) for axis in ("row", "column") if f"{axis}_binding" in result.data}
-    return found | ({"heads": _heads(result)} if "push" in result.data else {})
+    for axis in ("row", "column"):
+        if f"{axis}_binding" in result.data:
+            found[axis] = _binding(result, axis)
+    if "push" in result.data:
+        found["heads"] = _heads(result)
+    return found
 
 
 def _marks(result: Result) -> dict[tuple[int, ...], str]:
+    """Says which cells the page marks, and as what. A later mark replaces an earlier one on the same cell."""
     notes = result.provenance
-    marks = {tuple(notes["contrast"]["rival"]): "rival"} if "contrast" in notes else {}
-    marks |= {tuple(cell): "answered" for cell in notes["sources"]}
-    return marks | ({tuple(notes["cell"]): "asked"} if notes["cell"] else {})
+    marks = {}
+    if "contrast" in notes:
+        marks[tuple(notes["contrast"]["rival"])] = "rival"
+    for cell in notes["sources"]:
+        marks[tuple(cell)] = "answered"
+    if notes["cell"]:
+        marks[tuple(notes["cell"])] = "asked"
+    return marks
 
 
 def explanation_page(result: Result) -> str:
+    """Writes one explanation as an HTML page."""
     data, peak = result.data, diagnosis.most_attended(result)
     grid: dict[str, Any] = {
         "rows": list(zip(data["row"].to_numpy().tolist(), data["text"].to_numpy().tolist(), strict=True)),

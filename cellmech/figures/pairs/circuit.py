@@ -29,7 +29,7 @@ def _curve(result: Result) -> go.Figure:
 
 
 def _places(result: Result, heads: list[Head]) -> go.Figure:
-    """The circuit's estimates by layer and region, with each head named where its own is largest."""
+    """Draws the circuit's estimates by layer and region, with each head named where its own is largest."""
     own = result.data["region_estimate"].where(result.data["necessity"].notnull())
     named = "heads" if len(heads) <= _DRAWN else f"its {_DRAWN} most necessary heads"
     title = f"The circuit by layer and region (estimates); numbers are {named}"
@@ -41,14 +41,18 @@ def _places(result: Result, heads: list[Head]) -> go.Figure:
 
 
 def _necessities(result: Result, heads: list[Head]) -> go.Figure:
-    """One colour for each combination of families would be too many, so they are in the labels."""
+    """Draws a bar for each head's necessity.
+
+    Families are named in the labels, since one colour for each combination of them would be too many.
+    """
     assert isinstance(result, Ranking)
     title = "Each head's necessity" if len(heads) <= _DRAWN else f"The {_DRAWN} most necessary of {len(heads)} heads"
     heads = heads[:_DRAWN]
     families, labelled = list(map(result.families_of, heads)), bool(result.provenance["families"])
     labels = [f"{head} {', '.join(own)}".strip() for head, own in zip(heads, families, strict=True)]
     value, low, high = (np.array([float(result.data["necessity" + end][head]) for head in heads]) for end in ENDS)
-    title += "; orange heads are in no family" * labelled
+    if labelled:
+        title += "; orange heads are in no family"
     figure = canvas(title, "faithfulness lost without it", "", 130 + 15 * len(heads))
     figure.add_bar(
         x=value,
@@ -62,12 +66,34 @@ def _necessities(result: Result, heads: list[Head]) -> go.Figure:
 
 def _circuit_figures(result: Result) -> dict[str, go.Figure]:
     heads = by_score(result.data["necessity"])
-    about_heads = {"circuit": _places(result, heads), "necessity": _necessities(result, heads)} if heads else {}
-    return {"curve": _curve(result), **about_heads, "removal": kept_and_removed(result)}
+    figures = {"curve": _curve(result)}
+    if heads:
+        figures["circuit"] = _places(result, heads)
+        figures["necessity"] = _necessities(result, heads)
+    figures["removal"] = kept_and_removed(result)
+    return figures
 
 
 def _some(heads: list[Head]) -> str:
-    return ", ".join(map(str, heads[:_LISTED])) + f" and {len(heads) - _LISTED} more" * (len(heads) > _LISTED)
+    """Lists the first few heads, and counts the rest."""
+    listed = ", ".join(map(str, heads[:_LISTED]))
+    if len(heads) > _LISTED:
+        return f"{listed} and {len(heads) - _LISTED} more"
+    return listed
+
+
+def _families_in_words(result: Result, heads: list[Head]) -> str:
+    """Says how many of the heads belong to a known family, and names those that do not."""
+    families = result.provenance["families"]
+    known = {tuple(head) for own in families.values() for head in own}
+    unexplained = [head for head in heads if head not in known]
+    text = (
+        f"{1 - len(unexplained) / len(heads):.0%} of them are among the best-scoring heads of a family "
+        f"({', '.join(families)}), as are {len(known) / result.data['necessity'].size:.0%} of all heads."
+    )
+    if unexplained:
+        text += f" No family explains {_some(unexplained)}."
+    return text
 
 
 def _circuit_finding(result: Result) -> str:
@@ -86,23 +112,16 @@ def _circuit_finding(result: Result) -> str:
     if not heads:
         sentences.append("No head is needed: the embeddings and MLPs carry the difference.")
     if heads and notes["families"]:
-        known = {tuple(head) for own in notes["families"].values() for head in own}
-        unexplained = [head for head in heads if head not in known]
-        sentences.append(
-            f"{1 - len(unexplained) / len(heads):.0%} of them are among the best-scoring heads of a family "
-            f"({', '.join(notes['families'])}), as are {len(known) / result.data['necessity'].size:.0%} of all heads."
-            + f" No family explains {_some(unexplained)}."
-            * bool(unexplained)
-        )
-    opposing = [Head(*head) for head in notes["opposing"]]
-    against = (
-        f"Working against the answer: {_some(opposing)}." if opposing else "No head is shown to oppose the answer."
-    )
+        sentences.append(_families_in_words(result, heads))
+    if opposing := [Head(*head) for head in notes["opposing"]]:
+        sentences.append(f"Working against the answer: {_some(opposing)}.")
+    else:
+        sentences.append("No head is shown to oppose the answer.")
     sums = (
         f"The estimates sum to {float(result.data['summed_estimate']):.2f}, where patching every head gives "
         f"{float(result.data['total_effect']):.2f}."
     )
-    return " ".join([*sentences, against, sums, notes["unablated"]])
+    return " ".join([*sentences, sums, notes["unablated"]])
 
 
 VIEWS = {

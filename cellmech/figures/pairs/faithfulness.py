@@ -1,27 +1,26 @@
 """The figure of whether a set of heads is enough, and whether it is needed."""
 
 import plotly.graph_objects as go
-import xarray as xr
 
-from cellmech.figures.charts import ENDS, View, bars, in_words
+from cellmech.figures.charts import View, bars, in_words, side_by_side
 from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 
 
 def kept_and_removed(result: Result) -> go.Figure:
-    def series(*measures: str) -> xr.Dataset:
-        values = {f"x{end}": ("test", [float(result.data[name + end]) for name in measures]) for end in ENDS}
-        return xr.Dataset(values, {"test": ["kept, with only them", "lost, without them"][: len(measures)]})
-
-    sets = {
-        "these heads": series("faithfulness", "removal_cost"),
-        "matched random heads": series("random_faithfulness", "random_removal_cost"),
-        "no heads": series("empty_faithfulness"),
+    """Draws what is kept with only the heads, and what is lost without them, beside the controls."""
+    kept, lost = "kept, with only them", "lost, without them"
+    measures = {
+        "these heads": {kept: "faithfulness", lost: "removal_cost"},
+        "matched random heads": {kept: "random_faithfulness", lost: "random_removal_cost"},
+        "no heads": {kept: "empty_faithfulness"},
     }
-    return bars(sets, "x", "Enough, and needed?", "share of the logit difference")
+    sets = {name: side_by_side(result.data, own, "test") for name, own in measures.items()}
+    return bars(sets, "value", "Enough, and needed?", "share of the logit difference")
 
 
 def faithfulness_finding(result: Result) -> str:
+    """Says how much of the logit difference the heads keep, and what removing them costs."""
     data, sets = result.data, result.provenance["head_sets"]
     total = result.provenance["model"]["layers"] * result.provenance["model"]["heads"]
     return (

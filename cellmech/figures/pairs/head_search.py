@@ -12,7 +12,8 @@ def _search_figures(result: Result) -> dict[str, go.Figure]:
     figure = canvas("Estimates against exact effects", "estimate", "exact effect")
     for name, colour in (("shortlist", COLOURS[0]), ("sample", COLOURS[1])):
         if heads := [Head(*head) for head in result.provenance["head_sets"][name]]:
-            x, y = ([float(result.data[measure][head]) for head in heads] for measure in ("estimate", "effect"))
+            x = [float(result.data["estimate"][head]) for head in heads]
+            y = [float(result.data["effect"][head]) for head in heads]
             figure.add_scatter(x=x, y=y, text=list(map(str, heads)), name=name, mode="markers", marker_color=colour)
     ends = [float(result.data["effect"].min()), float(result.data["effect"].max())]
     figure.add_scatter(x=ends, y=ends, mode="lines", name="equal", line={"color": GREY, "dash": "dot"})

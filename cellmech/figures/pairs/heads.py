@@ -24,8 +24,9 @@ def _head_finding(result: Result) -> str:
     text = best_heads(result, "effect")
     if "attention" not in result.data:
         return text
-    found = ", ".join(map(str, movers(result)))
-    return text + (f" The mover heads are {found}." if found else " No head qualifies as a mover.")
+    if found := movers(result):
+        return f"{text} The mover heads are {', '.join(map(str, found))}."
+    return f"{text} No head qualifies as a mover."
 
 
 VIEWS = {

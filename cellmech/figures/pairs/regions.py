@@ -10,19 +10,36 @@ from cellmech.results.stages import find_stages
 
 # The last region that lies before the question, when the table comes first.
 _LAST_TABLE_REGION = 11
+# The region that ends the prompt, and so holds its last token.
+_END_REGION = 15
+
+
+def region_labels(data: xr.Dataset | xr.DataArray) -> list[str]:
+    """Labels each region with its number and its name."""
+    names = zip(data["region"].to_numpy(), data["region_name"].to_numpy(), strict=True)
+    return [f"{number} · {literal(name)}" for number, name in names]
+
+
+def region_heatmap(data: xr.Dataset, measure: str, title: str, limit: float | None = None) -> go.Figure:
+    """Draws a measure by layer and region, with room for the regions' slanted labels."""
+    figure = heatmap(data, measure, "region", "layer", title, limit=limit)
+    figure.update_xaxes(type="category", tickangle=-40, title_text="")
+    return figure.update_layout(height=figure.layout.height + 70)
 
 
 def _labelled_columns(result: Result) -> xr.Dataset:
-    """The effects side by side, with the last token apart from the rest of its region."""
+    """Sets the effects side by side, with the last token apart from the rest of its region."""
     data = result.data
-    names = zip(data["region"].to_numpy(), data["region_name"].to_numpy(), strict=True)
-    labels = [f"{number} · {literal(name)}" for number, name in names]
+    labels = region_labels(data)
     columns = {end: data["effect" + end].to_numpy() for end in ENDS}
     if result.settings["protocol"] != "text":
-        has_end = 15 in data["region"]
-        kept, parts = slice(-1 if has_end else None), slice(0 if has_end else 1, None)
-        labels = labels[kept] + ["15 · rest of the end", "15 · last token"][parts]
-        columns = {e: np.c_[v[:, kept], data["end_effect" + e].to_numpy()[:, parts]] for e, v in columns.items()}
+        if _END_REGION in data["region"]:
+            kept, parts = slice(-1), slice(0, None)
+        else:
+            kept, parts = slice(None), slice(1, None)
+        labels = labels[kept] + [f"{_END_REGION} · rest of the end", f"{_END_REGION} · last token"][parts]
+        for end in ENDS:
+            columns[end] = np.c_[columns[end][:, kept], data["end_effect" + end].to_numpy()[:, parts]]
     variables = {"effect" + end: (("layer", "region"), values) for end, values in columns.items()}
     return xr.Dataset(variables, {"layer": data["layer"], "region": labels})
 
@@ -33,8 +50,7 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
     how = {"swap": "headers swapped", "question": "question changed", "question-first": "question first"}
     title = "Effect of patching each token" if protocol == "text" else f"Effect of patching: {change}, {how[protocol]}"
     limit = max(1.0, float(abs(data["effect"]).max()))
-    figure = heatmap(data, "effect", "region", "layer", title, limit=limit)
-    figure.update_xaxes(type="category", tickangle=-40, title_text="").update_layout(height=figure.layout.height + 70)
+    figure = region_heatmap(data, "effect", title, limit)
     if protocol == "question" and (before := int((result.data["region"] <= _LAST_TABLE_REGION).sum())):
         figure.add_vrect(-0.5, before - 0.5, fillcolor="#f3f3f3", opacity=0.85, line_width=0)
         text = "zero by causality:<br>these tokens come before the change"
@@ -53,23 +69,20 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
 
 def _stage_finding(result: Result) -> str:
     data = _labelled_columns(result)
-    strong = [
-        f"{name} ({layer_span(range(layers[0], layers[-1] + 1))})"
-        for name, layers in (
-            (name.partition(" · ")[2], data["layer"].to_numpy()[data["effect"].sel(region=name) > 0.25])
-            for name in data["region"].to_numpy()
-        )
-        if len(layers)
-    ]
+    strong = []
+    for label in data["region"].to_numpy():
+        layers = data["layer"].to_numpy()[data["effect"].sel(region=label) > 0.25]
+        if len(layers):
+            name = label.partition(" · ")[2]
+            strong.append(f"{name} ({layer_span(range(layers[0], layers[-1] + 1))})")
     text = f"The effect passes 0.25 at: {'; '.join(strong)}." if strong else "No patch has an effect above 0.25."
     if stages := find_stages(result):
         text += f" By this map, Stage II is {layer_span(stages.locating)}."
     elif result.settings["protocol"] == "swap":
         text += " This map shows no clear Stage II."
-    moved = len(result.provenance["retargeted"])
-    return text + f" To make a pair line up, the question was moved to another cell in {moved} of the tables." * bool(
-        moved
-    )
+    if moved := len(result.provenance["retargeted"]):
+        text += f" To make a pair line up, the question was moved to another cell in {moved} of the tables."
+    return text
 
 
 VIEWS = {

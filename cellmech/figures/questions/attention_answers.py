@@ -2,7 +2,6 @@
 
 import numpy as np
 import plotly.graph_objects as go
-import xarray as xr
 
 from cellmech.figures.charts import (
     COLOURS,
@@ -16,6 +15,7 @@ from cellmech.figures.charts import (
     in_words,
     layer_span,
     level,
+    side_by_side,
 )
 from cellmech.results.result import Result
 
@@ -34,15 +34,12 @@ def _answers_figures(result: Result) -> dict[str, go.Figure]:
         "right, given a miss": ("accuracy_given_miss", "accuracy"),
         "a miss, given an error": ("miss_among_errors", "miss_chance"),
     }
+    measures = {label: measure for label, (measure, _) in rows.items()}
     series, chances = {}, {}
     for top, own in by_label(data, "top").items():
-        parts = {
-            f"rate{end}": ("case", [float(own[name + end]) for name, _ in rows.values()])
-            for end in ("", "_low", "_high")
-        }
-        series[f"top {top}"] = xr.Dataset(parts, {"case": list(rows)})
+        series[f"top {top}"] = side_by_side(own, measures, "case")
         chances[f"top {top}"] = [float(own[chance]) for _, chance in rows.values()]
-    hits = bars(series, "rate", "The most attended cells against the answers", "share of questions")
+    hits = bars(series, "value", "The most attended cells against the answers", "share of questions")
     for index, (name, chance) in enumerate(chances.items()):
         marker = {"symbol": "diamond", "color": "#fff", "size": 9, "line": {"color": "#111", "width": 1.5}}
         hits.update_traces(offsetgroup=name, selector={"name": name})
@@ -69,11 +66,11 @@ def _answers_finding(result: Result) -> str:
     span = range(band[0], band[-1] + 1)
     where = layer_span(span) if list(span) == band else f"layers {', '.join(map(str, band))}"
     first, detector = data.sel(top=1), data.sel(signal="right cell")
-    detects = (
-        f"Low attention on the right cell detects wrong answers with an AUROC of {in_words(detector, 'auroc')}."
-        if np.isfinite(detector["auroc"])
-        else "An AUROC needs both right and wrong answers, so there is none."
-    )
+    if np.isfinite(detector["auroc"]):
+        auroc = in_words(detector, "auroc")
+        detects = f"Low attention on the right cell detects wrong answers with an AUROC of {auroc}."
+    else:
+        detects = "An AUROC needs both right and wrong answers, so there is none."
     return (
         f"In {where}, the most attended cell holds the response in {in_words(first, 'response_hit', '.0%')} of "
         f"questions, and a random cell would in {float(first['response_chance']):.0%}. {detects}"

@@ -16,6 +16,7 @@ SHADES = [[0, "#ffffff"], [1, "#f08a3c"]]
 
 
 def _layers(data: xr.Dataset) -> list[int]:
+    """Picks a few evenly spaced layers to draw."""
     return sorted(set(np.linspace(0, data.sizes["layer"] - 1, SHOWN_LAYERS).round().astype(int).tolist()))
 
 
@@ -32,10 +33,10 @@ def _grids(result: Result) -> go.Figure:
     figure = canvas("Attention on each cell", height=height, figure=grid).update_annotations(font_size=12)
     texts, legible = data["text"].to_numpy(), width >= 3 and data.sizes["row"] <= LEGIBLE_ROWS
     attention = data["attention"].sel(layer=layers)
-    views = {"mean": attention.mean("drawn_step")} | {
-        f"{step}: {_shortened(data['written'].sel(step=step).item(), 10)}": attention.sel(drawn_step=step)
-        for step in data["drawn_step"].to_numpy()
-    }
+    views = {"mean": attention.mean("drawn_step")}
+    for step in data["drawn_step"].to_numpy():
+        token = _shortened(data["written"].sel(step=step).item(), 10)
+        views[f"{step}: {token}"] = attention.sel(drawn_step=step)
     for index, layer in enumerate(layers):
         place = {"row": index // 2 + 1, "col": index % 2 + 1}
         figure.add_heatmap(
@@ -43,7 +44,7 @@ def _grids(result: Result) -> go.Figure:
             y=data["row"].to_numpy(),
             z=views["mean"].sel(layer=layer).to_numpy(),
             text=[[_shortened(text, max(2, width)) for text in row] for row in texts],
-            texttemplate="%{text}" * legible,
+            texttemplate="%{text}" if legible else "",
             textfont={"size": 10, "color": "#222"},
             customdata=[[_shortened(text, 80) for text in row] for row in texts],
             hovertemplate="%{customdata}: %{z:.2%}<extra></extra>",
@@ -59,10 +60,10 @@ def _grids(result: Result) -> go.Figure:
             figure.add_shape(
                 type="rect", line={"color": "#111", "width": 2}, fillcolor="rgba(0,0,0,0)", opacity=1, **box, **place
             )
-    steps = [
-        {"label": label, "method": "restyle", "args": [{"z": view.to_numpy().astype(float).round(6).tolist()}]}
-        for label, view in views.items()
-    ]
+    steps = []
+    for label, view in views.items():
+        shades = view.to_numpy().astype(float).round(6).tolist()
+        steps.append({"label": label, "method": "restyle", "args": [{"z": shades}]})
     slider = {"steps": steps, "currentvalue": {"prefix": "Step and token written: "}, "pad": {"t": 10}}
     figure.update_xaxes(visible=False).update_yaxes(visible=False, autorange="reversed")
     return figure.update_layout(sliders=[slider], plot_bgcolor="#ddd", margin={"l": 20, "t": 70})

@@ -16,12 +16,13 @@ def _figures(result: Result) -> dict[str, go.Figure]:
 
 
 def _finding(result: Result) -> str:
-    found = [
-        f"On {task}, the prediction settles in layer {in_words(data.sel(rule='overlap'), 'depth', '.0f')} by "
-        f"overlap, and in layer {in_words(data.sel(rule='kl'), 'depth', '.0f')} by KL; "
-        f"{int(data['count'].sel(ending='cut off'))} of {int(data['count'].sum())} responses were cut off."
-        for task, data in by_label(result.data, "task").items()
-    ]
+    found = []
+    for task, data in by_label(result.data, "task").items():
+        found.append(
+            f"On {task}, the prediction settles in layer {in_words(data.sel(rule='overlap'), 'depth', '.0f')} by "
+            f"overlap, and in layer {in_words(data.sel(rule='kl'), 'depth', '.0f')} by KL; "
+            f"{int(data['count'].sel(ending='cut off'))} of {int(data['count'].sum())} responses were cut off."
+        )
     return f"{' '.join(found)} The last layer is {result.data.sizes['layer'] - 1}."
 
 

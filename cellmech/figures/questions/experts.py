@@ -3,7 +3,7 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from cellmech.figures.charts import View, box_heads, heatmap, level, lines
+from cellmech.figures.charts import View, box_heads, by_label, heatmap, level, lines
 from cellmech.figures.questions.interventions import loss_figures, loss_finding
 from cellmech.results.result import Result
 
@@ -24,18 +24,18 @@ def _figures(result: Result) -> dict[str, go.Figure]:
 
 def _finding(result: Result) -> str:
     data, shared = result.data, result.provenance["shared_experts"]
-    overlaps = ", ".join(
-        f"{float(own.mean()):.1f} with {own['against'].item()}"
-        for own in data["overlap"].transpose("against", ...)
-        if own.notnull().all()
-    )
-    return (
+    overlaps = []
+    for against, own in by_label(data, "against").items():
+        if own["overlap"].notnull().all():
+            overlaps.append(f"{float(own['overlap'].mean()):.1f} with {against}")
+    text = (
         f"Table tokens are routed most narrowly in layer {int(data['entropy'].sel(task='tables').idxmin())}. Of "
-        f"a layer's {result.settings['count']} table experts, on average it has in common {overlaps}; chance gives "
-        f"{float(data['overlap_chance']):.1f}."
-        + f" Every token also passes through {shared} shared expert(s), which are not counted."
-        * bool(shared)
+        f"a layer's {result.settings['count']} table experts, on average it has in common {', '.join(overlaps)}; "
+        f"chance gives {float(data['overlap_chance']):.1f}."
     )
+    if shared:
+        text += f" Every token also passes through {shared} shared expert(s), which are not counted."
+    return text
 
 
 VIEWS = {

@@ -73,11 +73,12 @@ def _format_figures(result: Result) -> dict[str, go.Figure]:
 
 
 def _format_finding(result: Result) -> str:
-    found = [
-        f"In {name}, accuracy is {in_words(data, 'accuracy', '.0%')} and table entropy averages "
-        f"{float(data['entropy'].mean()):.2f} nats, of a possible {float(data['even_entropy']):.2f}."
-        for name, data in by_label(result.data, "format").items()
-    ]
+    found = []
+    for name, data in by_label(result.data, "format").items():
+        found.append(
+            f"In {name}, accuracy is {in_words(data, 'accuracy', '.0%')} and table entropy averages "
+            f"{float(data['entropy'].mean()):.2f} nats, of a possible {float(data['even_entropy']):.2f}."
+        )
     return f"{' '.join(found)} {unanswered(result.data)}"
 
 
@@ -93,11 +94,12 @@ def _reasoning_figures(result: Result) -> dict[str, go.Figure]:
 
 
 def _reasoning_finding(result: Result) -> str:
-    found = [
-        f"{style.capitalize()}: accuracy is {in_words(data, 'accuracy', '.0%')}, and the table gets "
-        f"{float(data['ratio'].sel(steps='all tokens').mean()):.0%} of the attention. {unanswered(data)}"
-        for style, data in by_label(result.data, "style").items()
-    ]
+    found = []
+    for style, data in by_label(result.data, "style").items():
+        found.append(
+            f"{style.capitalize()}: accuracy is {in_words(data, 'accuracy', '.0%')}, and the table gets "
+            f"{float(data['ratio'].sel(steps='all tokens').mean()):.0%} of the attention. {unanswered(data)}"
+        )
     return " ".join(found)
 
 

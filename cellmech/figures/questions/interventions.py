@@ -1,8 +1,10 @@
 """What masking the table and rerouting its tokens share: a figure and a finding of what was lost."""
 
 import plotly.graph_objects as go
+import xarray as xr
 
 from cellmech.figures.charts import (
+    ENDS,
     bars,
     by_label,
     in_percent,
@@ -13,26 +15,22 @@ from cellmech.results.result import Result
 
 
 def loss_figures(result: Result, title: str) -> dict[str, go.Figure]:
+    """Draws what each condition costs in accuracy, and how far it moves the first new token's distribution."""
     data = result.data.drop_sel(condition="untouched")
-    series = {
-        label: data[[name, f"{name}_low", f"{name}_high"]].rename(
-            {name + end: f"x{end}" for end in ("", "_low", "_high")}
-        )
-        for name, label in (
-            ("drop", "accuracy lost"),
-            ("changed", "responses changed"),
-            ("displaced", "choices displaced"),
-        )
-        if name in data
-    }
+    labels = {"drop": "accuracy lost", "changed": "responses changed", "displaced": "choices displaced"}
+    series = {}
+    for name, label in labels.items():
+        if name in data:
+            series[label] = xr.Dataset({"value" + end: data[name + end] for end in ENDS})
     divergence = bars({"KL": data}, "divergence", "How far the first new token's distribution moves", "KL, nats")
     return {
-        "drop": in_percent(bars(series, "x", title, "share")),
+        "drop": in_percent(bars(series, "value", title, "share")),
         "divergence": divergence.update_layout(height=300),
     }
 
 
 def loss_finding(result: Result) -> str:
+    """Says how much accuracy each condition costs."""
     conditions = by_label(result.data, "condition")
     before = in_words(conditions.pop("untouched"), "accuracy", ".0%")
     drops = "; ".join(f"{name}, {in_words(data, 'drop', '.0%')}" for name, data in conditions.items())

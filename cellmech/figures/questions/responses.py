@@ -6,6 +6,7 @@ from cellmech.results.result import Result
 
 
 def unanswered(data: xr.Dataset) -> str:
+    """Counts in a sentence the responses that are scored wrong for how they ended."""
     endings = ("cut off", "no final answer", "in a sentence")
     cut, missing, wordy = (int(data["count"].sel(ending=name).sum()) for name in endings)
     return (
@@ -15,6 +16,8 @@ def unanswered(data: xr.Dataset) -> str:
 
 
 def how_asked(result: Result) -> str:
-    """Says so where the model has no ordinary chat template."""
+    """Says how the prompts were given, if it was not through an ordinary chat template."""
     chat = result.settings["chat"]
-    return f" The prompts were given as {chat}." * (chat != "chat")
+    if chat == "chat":
+        return ""
+    return f" The prompts were given as {chat}."

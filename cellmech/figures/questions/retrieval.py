@@ -20,12 +20,13 @@ def _overlap_figures(result: Result) -> dict[str, go.Figure]:
 def _overlap_finding(result: Result) -> str:
     if not (count := len(result.provenance["heads"])):
         return "No head copies any of the password, so there are no retrieval heads to compare."
-    found = [
-        f"Of the top {count} retrieval heads, {in_words(data, 'overlap', '.0%')} are among the top "
-        f"{result.settings['top']} {name}; for random heads it would be {float(data['overlap_chance']):.0%}, and for "
-        f"random heads of the same layers {float(data['layer_chance']):.0%}."
-        for name, data in by_label(result.data, "ranking").items()
-    ]
+    found = []
+    for name, data in by_label(result.data, "ranking").items():
+        found.append(
+            f"Of the top {count} retrieval heads, {in_words(data, 'overlap', '.0%')} are among the top "
+            f"{result.settings['top']} {name}; for random heads it would be {float(data['overlap_chance']):.0%}, and for "
+            f"random heads of the same layers {float(data['layer_chance']):.0%}."
+        )
     return f"{' '.join(found)} Those retrieval heads score {in_words(result.data, 'top_score')} on average."
 
 
