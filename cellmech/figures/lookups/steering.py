@@ -2,6 +2,7 @@
 
 import numpy as np
 import plotly.graph_objects as go
+import xarray as xr
 
 from cellmech.figures.charts import (
     COLOURS,
