@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,9 @@ pytest.register_assert_rewrite("support")
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+# The program against the first release is never edited, so its slow tests are named here.
+SLOW_RELEASE_TESTS = {"test_a_stored_study_resumes_and_computes_nothing_again"}
 
 
 def pytest_generate_tests(metafunc):
@@ -28,6 +32,13 @@ def pytest_collection_modifyitems(items):
         uses = set(item.fixturenames)
         if uses & {"folder_of", "trained"} and not uses & {"open_page", "random_study"}:
             item.add_marker("model")
+        if uses & {"trained", "random_study"} or item.name in SLOW_RELEASE_TESTS:
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """Hides what torch and transformers imported from the garbage collector, which would walk it again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

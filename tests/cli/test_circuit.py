@@ -1,10 +1,13 @@
 import json
 
+import pytest
+
 import cellmech as cm
 from cellmech.claims.registry import CLAIMS
 from cellmech.cli import main
 
 
+@pytest.mark.slow
 def test_the_study_and_the_command(folder_of, tmp_path, capsys):
     model = ["--model", folder_of("llama", initializer_range=0.3), "--tables", "24", "--rows", "4", "--columns", "4"]
     model += ["--dtype", "float32"]

@@ -28,8 +28,19 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-# The claim in claims.md is run as a test of its own.
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != "claims.md"])
+def pages_with_python():
+    """The pages whose code is run here. The claim in claims.md is run as a test of its own."""
+    for page in PAGES:
+        code = "\n".join(blocks(page, "python"))
+        if not code or page == "claims.md":
+            continue
+        if "load_model" in code:
+            yield pytest.param(page, marks=[pytest.mark.model, pytest.mark.slow])
+        else:
+            yield page
+
+
+@pytest.mark.parametrize("page", list(pages_with_python()))
 def test_python_examples(page, workspace, monkeypatch, request):
     code = "\n".join(blocks(page, "python"))
     if "read_benchmark" in code and not Path("benchmarks").exists():

@@ -35,6 +35,7 @@ def test_every_notebook_is_listed_and_stored_without_outputs():
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.slow
 def test_notebook_runs(name, client, folder_of):
     architecture, figures = NOTEBOOKS[name]
     settings = {"CELLMECH_TABLES": os.environ.get("CELLMECH_TABLES", "6")}

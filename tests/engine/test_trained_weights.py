@@ -59,6 +59,7 @@ def test_batched_answers_equal_transformers(trained, hf):
 
 
 @pytest.mark.parametrize("name", SERVED)
+@pytest.mark.slow
 def test_nine_tables_in_ten_give_an_aligned_pair(name):
     try:
         encoder = Encoder(AutoTokenizer.from_pretrained(name))

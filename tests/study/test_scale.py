@@ -83,6 +83,7 @@ def assert_same(folder, unbroken):
 
 
 @once
+@pytest.mark.slow
 def test_kills_and_ctrl_c_lose_only_the_work_in_flight(start, arguments, unbroken, tmp_path):
     out, chance = tmp_path / "run", random.Random(0)
     for how in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
@@ -106,6 +107,7 @@ def test_kills_and_ctrl_c_lose_only_the_work_in_flight(start, arguments, unbroke
 
 @once
 @pytest.mark.parametrize("room", [300, 6000, 200_000])
+@pytest.mark.slow
 def test_a_full_disk_is_one_line_and_the_study_goes_on_later(room, arguments, unbroken, tmp_path, capsys):
     """Past `room` bytes in a file, the kernel cuts the write short and refuses the rest, as a full disk does."""
     resource = pytest.importorskip("resource")
@@ -126,6 +128,7 @@ def test_a_full_disk_is_one_line_and_the_study_goes_on_later(room, arguments, un
 
 
 @once
+@pytest.mark.slow
 def test_shards_leave_the_merge_nothing_to_run(start, arguments, unbroken, tmp_path, capsys):
     out = tmp_path / "run"
     assert main(arguments(out, "--shard", "1/3")) == 0 and "wait for other shards" in capsys.readouterr().err
@@ -141,6 +144,7 @@ def test_shards_leave_the_merge_nothing_to_run(start, arguments, unbroken, tmp_p
 
 
 @once
+@pytest.mark.slow
 def test_ray_redoes_a_dead_workers_examples(start, unbroken, tmp_path):
     pytest.importorskip("ray")
     process = start("--executor", "ray", "--workers", 2)
@@ -170,6 +174,7 @@ def test_bad_ways_to_spread_a_study(arguments, tmp_path, capsys):
 
 
 @once
+@pytest.mark.slow
 def test_a_dry_run_writes_nothing_and_counts_the_work(arguments, unbroken, tmp_path, capsys, monkeypatch):
     """At one second for a token, the estimate is a count that the real run can be held to."""
     monkeypatch.setattr(forecast, "Rates", lambda token, step, kind=forecast.Rates: kind(1, 0))
