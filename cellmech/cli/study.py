@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _shard(text: str) -> tuple[int, int]:
-    """Shard 0 is shard N, so that job arrays may count from 0 or from 1."""
+    """Reads I/N. Shard 0 is shard N, so that job arrays may count from 0 or from 1."""
     match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
     if not match or not int(match[2]) or int(match[1]) > int(match[2]):
         raise InputError(f"--shard takes I/N, such as 3/8, with I at most N; got {text!r}.")
@@ -44,8 +44,10 @@ def _contribute(worker: "Worker", steps: Sequence["Step"], shard: tuple[int, int
     for name, outcome in outcomes.items():
         outcome.tell(name)
     waiting = sum(outcome.status == "waiting" for outcome in outcomes.values())
-    again = f"{waiting} analyses wait for other shards; run the shards again to spread the rest too. " * bool(waiting)
-    print(f"{again}To merge, run the same command without --shard.", file=sys.stderr)
+    advice = "To merge, run the same command without --shard."
+    if waiting:
+        advice = f"{waiting} analyses wait for other shards; run the shards again to spread the rest too. {advice}"
+    print(advice, file=sys.stderr)
     return {name: outcome.status for name, outcome in outcomes.items()}
 
 
@@ -54,6 +56,13 @@ def _benchmarks(texts: list[str] | None) -> tuple[tuple[str, str], ...]:
     if any(not folder for _, _, folder in pairs) or len({name for name, _, _ in pairs}) < len(pairs):
         raise InputError("--benchmark takes NAME=FOLDER, such as wtq=WikiTableQuestions, once for each name.")
     return tuple((name, str(Path(folder).expanduser())) for name, _, folder in pairs)
+
+
+def _list_analyses() -> None:
+    from cellmech.study.plan import STEPS
+
+    for step in STEPS.values():
+        print(f"{step.name:<30}{step.title}")
 
 
 def study(
@@ -75,6 +84,7 @@ def study(
     controls: options.Controls = None,
     heads: Annotated[Path | None, Option(help="A saved ranking, whose heads are ablated too.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the work, with an estimate of time and memory.")] = False,
+    listing: Annotated[bool, Option("--list", help="Name every analysis that a study can run, and stop.")] = False,
     shard: Annotated[str | None, Option(help="I/N: make one share of the records. Without it, merge them.")] = None,
     executor: Annotated[str, Option(help="local, or ray to spread the work.")] = "local",
     address: Annotated[str | None, Option(help="A Ray cluster to join. By default one is started here.")] = None,
@@ -100,6 +110,9 @@ def study(
     """
     from cellmech.study.folder import REPORT, check_folder, settings_in
 
+    if listing:
+        _list_analyses()
+        return
     if more_files and not files:
         raise InputError(f"Unexpected argument {more_files[0]}; give table files after --from.")
     _check_executor(executor, shard, address, workers)

@@ -49,13 +49,14 @@ class ModelHolder:
 
 
 def _resources(workers: int | None, device: str | None) -> tuple[int, dict[str, float]]:
-    """How many workers, by default one for each GPU or else for each node, and what each reserves."""
+    """Returns the number of workers, by default one for each GPU or else for each node, and what each reserves."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     if not nodes:
         raise InputError("The Ray cluster has no node with a CPU to spare; start a worker node first.")
     with_gpus = [node for node in nodes if node.get("GPU") and device != "cpu"]
     nodes, gpus = with_gpus or nodes, int(sum(node["GPU"] for node in with_gpus))
-    workers = workers or (gpus if gpus and device != "auto" else len(nodes))
+    if not workers:
+        workers = gpus if gpus and device != "auto" else len(nodes)
     each = math.ceil(workers / len(nodes))
 
     def share(resource: str) -> float:
@@ -91,7 +92,7 @@ class RayExecutor:
         self._busy[actor.start.remote(*self._starting)] = actor, None
 
     def _wait(self) -> tuple[Job | None, Outcome | None]:
-        """The next job to end, with no outcome if its worker died. A worker that has loaded had no job."""
+        """Waits for the next job to end. It has no outcome if its worker died, and a worker that loaded had no job."""
         while not (ended := ray.wait(list(self._busy), timeout=PATIENCE)[0]):
             if not self._idle and not any(job for _, job in self._busy.values()):
                 print("warning: No worker is ready: they are loading, or Ray has no room for them.", file=sys.stderr)
@@ -118,7 +119,7 @@ class RayExecutor:
         return None, None
 
     def perform_all(self, steps: Sequence[Step]) -> Iterator[tuple[Step, Outcome]]:
-        """A step is dealt once all that it needs has ended, and again while its shards wait for each other."""
+        """Deals out each step once all that it needs has ended, and again while its shards wait for each other."""
         left = {step.name: step for step in steps}
         queue: list[Job] = []
         rounds: Counter[str] = Counter()
@@ -148,8 +149,10 @@ class RayExecutor:
 
 
 def start_local() -> None:
-    """A Ray on the loopback interface that calls nobody. Its API server would query cloud metadata addresses,
-    even with the dashboard and usage statistics off, and there is no option to leave it out.
+    """Starts a Ray on the loopback interface that calls nobody.
+
+    Its API server would query cloud metadata addresses, even with the dashboard and usage statistics off, and there is
+    no option to leave it out.
     """
     with (
         patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
@@ -170,7 +173,10 @@ def on_ray(
 ) -> Iterator[RayExecutor]:
     """Joins the cluster at `address`, or starts one on this machine for the length of the block."""
     try:
-        ray.init(address, logging_level=logging.ERROR) if address else start_local()
+        if address:
+            ray.init(address, logging_level=logging.ERROR)
+        else:
+            start_local()
     except (ConnectionError, ValueError, TimeoutError) as error:
         raise InputError(f"Cannot join Ray at {address}; check the address, and that the cluster is up.") from error
     try:

@@ -8,11 +8,11 @@ from cellmech.study.settings import Settings
 from cellmech.tables.readers import read_table
 from cellmech.tasks.benchmarks import read_benchmark
 from cellmech.tasks.drawing import draw_lookups
-from cellmech.tasks.lookup import Lookup, generate
+from cellmech.tasks.lookup import Lookup, Task, generate, with_task
 
 
 def study_examples(settings: Settings) -> tuple[Sequence[Lookup], list[str]]:
-    """The examples, and what the report should say about them."""
+    """Returns the examples, and what the report should say about them."""
     shape = settings.tables, settings.rows, settings.columns, settings.seed
     if not settings.files:
         return generate(*shape, format=settings.format, chat=settings.chat), []
@@ -30,8 +30,18 @@ def study_examples(settings: Settings) -> tuple[Sequence[Lookup], list[str]]:
     return lookups, [notice]
 
 
+def asking_several(examples: Sequence[Lookup], task: Task) -> list[Lookup]:
+    """Asks about several rows, or several columns, of each table that has more than one."""
+    asked = []
+    for example in examples:
+        choices = example.table.rows if task == "multi-row" else example.table.value_columns
+        if len(choices) > 1:
+            asked.append(with_task(example, task))
+    return asked
+
+
 def input_digests(settings: Settings) -> dict[str, str]:
-    """So that a file edited in place outdates the results that were read from it."""
+    """Digests the files that the settings name, so that one edited in place outdates the results read from it."""
     contents = {
         "files": [read_table(path, **dict(settings.reading)) for path in settings.files],
         "benchmarks": [read_benchmark(*source, settings.questions, settings.seed) for source in settings.benchmarks],
@@ -41,7 +51,7 @@ def input_digests(settings: Settings) -> dict[str, str]:
 
 
 def check_inputs(settings: Settings) -> None:
-    """Read every file now, so that a bad one is found before a model is loaded."""
+    """Reads every file now, so that a bad one is found before a model is loaded."""
     study_examples(settings)
     for name, folder in settings.benchmarks:
         read_benchmark(name, folder, n=1)

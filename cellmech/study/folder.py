@@ -23,7 +23,7 @@ def _refuse_differences(folder: Path, stored: Mapping[str, Any], wanted: Mapping
 
 
 def check_folder(folder: Path, settings: Settings, model_name: str, writing: bool = False) -> dict[str, Any] | None:
-    """All that can be checked before a model is loaded. Gives the manifest already there, if any."""
+    """Checks all that can be checked before a model is loaded, and returns the manifest already there, if any."""
     if writing:
         check_writable(folder / MANIFEST)
     if not (folder / MANIFEST).exists():
@@ -37,8 +37,9 @@ def check_folder(folder: Path, settings: Settings, model_name: str, writing: boo
 
 
 def settings_in(folder: Path, preset: str, forget: Collection[str] = (), **changes: Any) -> Settings:
-    """A preset with changes. How much to do, where not given, stays as the folder's study had it, but for the
-    settings to `forget`.
+    """Returns a preset with changes.
+
+    A setting for how much to do that is not given stays as the folder's study had it, unless it is one to `forget`.
     """
     if (folder / MANIFEST).is_file():
         manifest = read_manifest(folder)
@@ -66,7 +67,7 @@ class Briefing(NamedTuple):
 
 
 def open_manifest(folder: Path, briefing: Briefing) -> tuple[dict[str, Any], list[str]]:
-    """The manifest to go on with, and the settings that differ from those of the analyses already in it."""
+    """Returns the manifest to go on with, and the settings that differ from those of the analyses in it."""
     settings, model, inputs, _ = briefing
     earlier = check_folder(folder, settings, model["name"])
     manifest = {"format_version": FORMAT_VERSION, **briefing._asdict(), "settings": asdict(settings), "analyses": {}}
@@ -75,8 +76,9 @@ def open_manifest(folder: Path, briefing: Briefing) -> tuple[dict[str, Any], lis
     _refuse_differences(folder, earlier["model"], {key: model[key] for key in SAME_MODEL})
     changed = [name for name in EXTENT if _frozen(earlier["settings"][name]) != getattr(settings, name)]
     changed += [name for name in inputs if earlier.get("inputs", {}).get(name) != inputs[name]]
-    # Questions about the user's files are the first of the lookups.
-    changed += ["questions"] * (bool(settings.files) and "tables" in changed)
+    if settings.files and "tables" in changed:
+        # Questions about the user's files are the first of the lookups.
+        changed.append("questions")
     return manifest | {"analyses": earlier["analyses"]}, changed
 
 

@@ -2,13 +2,11 @@
 cannot do the task that is most of them.
 """
 
-from collections.abc import Collection
-
 from cellmech.analyses.pairs.sweeping import MIN_GAP
 from cellmech.engine.trace import Run
 from cellmech.errors import NoExamplesError
 from cellmech.study.worker import Worker
-from cellmech.tasks.axes import AXES, Axis
+from cellmech.tasks.axes import Axis
 from cellmech.tasks.counterfactuals import Protocol, make_pairs
 from cellmech.tasks.pairs import Pair
 
@@ -23,7 +21,8 @@ def _has_gap(worker: Worker, pair: Pair) -> bool:
     return bool(clean - corrupt >= MIN_GAP)
 
 
-def _share(worker: Worker, axis: Axis, protocol: Protocol) -> float:
+def share_with_gap(worker: Worker, axis: Axis, protocol: Protocol) -> float:
+    """Estimates the share of a study's pairs of one kind that have a gap, from the first few."""
     settings = worker.context.settings
     examples = worker.context.examples[: settings.swap_pairs]
     sample = examples[:SAMPLE]
@@ -34,17 +33,3 @@ def _share(worker: Worker, axis: Axis, protocol: Protocol) -> float:
     found = sum(_has_gap(worker, pair) for pair in pairs)
     # Jeffreys's estimate for the rest, since none in a sample does not mean none at all.
     return (found + (len(examples) - len(sample)) * (found + 0.5) / (len(sample) + 1)) / len(examples)
-
-
-def shares_with_gap(worker: Worker, names: Collection[str]) -> dict[str, float]:
-    """For each of these analyses that patches inside the table, from the first pairs."""
-    shares: dict[str, float] = {}
-    for axis in AXES:
-        readers: dict[Protocol, set[str]] = {
-            "swap": {f"stages-{axis}-swap", f"{axis}-sufficiency", f"{axis}-circuit"},
-            "question-first": {f"stages-{axis}-question-first"},
-        }
-        for protocol, own in readers.items():
-            if wanted := own.intersection(names):
-                shares |= dict.fromkeys(wanted, _share(worker, axis, protocol))
-    return shares

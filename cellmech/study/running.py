@@ -22,7 +22,7 @@ class Executor(Protocol):
     briefing: Briefing
 
     def perform_all(self, steps: Sequence[Step]) -> Iterator[tuple[Step, Outcome]]:
-        """Each step as it ends, with its result saved in the study's folder."""
+        """Yields each step as it ends, with its result saved in the study's folder."""
 
 
 class Study(SavedRun):
@@ -38,7 +38,7 @@ class Study(SavedRun):
         self._set_aside(outdated_by(changed))
 
     def _set_aside(self, outdated: set[str]) -> None:
-        """Results that are outdated or unreadable wait to be made again, from their records where those fit."""
+        """Marks outdated or unreadable results as waiting. They are made again, from their records where those fit."""
         for name, entry in self.manifest["analyses"].items():
             if entry["status"] == "done" and name not in outdated:
                 with suppress(InputError):

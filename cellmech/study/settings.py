@@ -54,7 +54,7 @@ class Settings:
         return replace(self, top=self.top or family_size(n_heads))
 
     def identity(self) -> dict[str, Any]:
-        """What makes it this study. The rest says how much of it to do, and may grow."""
+        """Returns the settings that make it this study. The rest say how much to do, and may grow."""
         everything = asdict(self)
         return {
             name: everything[name]
@@ -69,6 +69,6 @@ PRESETS = {
 
 
 def settings_for(preset: str = "quick", **changes: Any) -> Settings:
-    """A preset, with those changes that are not `None`."""
+    """Returns a preset, with those changes that are not `None`."""
     check_choice("--preset", preset, PRESETS)
     return replace(PRESETS[preset], **{name: value for name, value in changes.items() if value is not None})

@@ -1,62 +1,49 @@
-"""An analysis as a study runs it."""
+"""An analysis as a study runs it, with all the facts by which a study plans, resumes and prices it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass
 
-from cellmech.engine.backends.adapter import Model
-from cellmech.errors import AnalysisFailedError, InconclusiveError, NotApplicableError
-from cellmech.results.result import Ranking, Result
-from cellmech.results.saved_run import Evidence
-from cellmech.study.settings import Settings
-from cellmech.tasks.lookup import Lookup, generate
-from cellmech.tasks.splits import CHOOSING, split
+from cellmech.errors import check_choice
+from cellmech.results.result import Result
+from cellmech.study.context import Context
+from cellmech.study.costs import Load
+from cellmech.study.settings import EXTENT, Settings
 
-
-@dataclass(frozen=True)
-class Context:
-    """What a step may use. `results` holds at least the steps that it `needs`."""
-
-    model: Model
-    settings: Settings
-    examples: Sequence[Lookup]
-    results: Evidence = field(default_factory=Evidence)
-
-    def generate(self, **changes: Any) -> list[Lookup]:
-        """The study's generated tables, with some of `cm.generate`'s arguments changed."""
-        own = {name: getattr(self.settings, name) for name in ("rows", "columns", "seed", "format", "chat")}
-        return generate(**{"n": self.settings.tables, **own, **changes})
-
-    @cached_property
-    def choosing(self) -> list[Lookup]:
-        return split(self.examples, CHOOSING)[0]
-
-    @cached_property
-    def testing(self) -> list[Lookup]:
-        return split(self.examples, CHOOSING)[1]
-
-    def optional(self, name: str) -> Result | None:
-        """An input that a model may lack. One that failed is an error, or the result would stay incomplete."""
-        try:
-            return self.results[name]
-        except AnalysisFailedError:
-            raise
-        except (InconclusiveError, NotApplicableError):
-            return None
-
-    def chosen(self, name: str) -> Ranking:
-        """A step's ranking from the choosing tables alone."""
-        return self.results.chosen(name)
+CELL_LOCATION, CLOSER_LOOK = PAPERS = "cell-location", "closer-look"
 
 
 @dataclass(frozen=True)
 class Step:
-    """`note` tells the reader what these settings left out, and `wanted` whether they include it at all."""
+    """One analysis of a study. Every module in `steps/` lists its own in `STEPS`."""
 
     name: str
     title: str
     run: Callable[[Context], Result]
+    _: KW_ONLY
+    reads: Collection[str]
+    """The settings that it reads, of those that may change between runs. Reading another is an error."""
+    cost: Callable[[Load], float]
+    """The seconds that it takes, for a dry run."""
+    turn: int
+    """Steps run in the order of their turns: the cheap and telling ones first, and each after those that it needs."""
     needs: tuple[str, ...] = ()
+    """The steps whose results it reads. Reading another is an error."""
+    shares: str | None = None
+    """A name for records that other steps make too. Steps that give the same name never run at once."""
+    paper: str | None = None
+    """The word by which `--only` and `--skip` name it along with the rest of its paper."""
     note: Callable[[Settings], str] = lambda settings: ""
+    """What the report says that these settings left out."""
     wanted: Callable[[Settings], bool] = lambda settings: True
+    """Whether a study with these settings runs it without being asked by name."""
+    always: bool = False
+    """Whether it runs whatever `--only` and `--skip` say."""
+
+    def __post_init__(self) -> None:
+        for setting in self.reads:
+            check_choice(f"A setting that {self.name} reads", setting, EXTENT)
+        check_choice(f"The paper of {self.name}", self.paper, (*PAPERS, None))
+
+    def perform(self, context: Context) -> Result:
+        """Runs the step with access to only what it declares, so that its result cannot go stale unnoticed."""
+        return self.run(context.limited_to(self.reads, self.needs))

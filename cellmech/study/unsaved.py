@@ -10,10 +10,10 @@ from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
 from cellmech.results.result import Ranking, Result
 from cellmech.results.saved_run import Evidence
+from cellmech.study.context import Context
 from cellmech.study.examples import study_examples
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
-from cellmech.study.step import Context
 from cellmech.study.steps.circuits import families
 
 
@@ -26,7 +26,7 @@ class UnsavedStudy(Evidence):
 
     def _fetch(self, name: str) -> Result:
         with working_in(self._workspace):
-            return STEPS[name].run(self._context)
+            return STEPS[name].perform(self._context)
 
     def circuit(self, change: Any, protocol: Any, keep: float) -> Ranking:
         model, settings = self._context.model, self._context.settings

@@ -20,11 +20,12 @@ from cellmech.hashing import digest
 from cellmech.results.records import RecordStore
 from cellmech.results.result import Result
 from cellmech.results.saved_run import MANIFEST, SavedRun
+from cellmech.study.context import Context
 from cellmech.study.examples import input_digests, study_examples
 from cellmech.study.folder import SAME_MODEL, Briefing, open_manifest, write_manifest
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
-from cellmech.study.step import Context, Step
+from cellmech.study.step import Step
 from cellmech.tasks.counterfactuals import nothing_left
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Encoder
@@ -55,7 +56,7 @@ class Outcome(NamedTuple):
 
 
 def _prompts(encoder: Encoder, examples: Sequence[Lookup], chat: bool) -> list[tuple[int, ...]]:
-    """The tokens of the examples that the model can read, of which there must be one."""
+    """Tokenises the examples that the model can read, of which there must be one."""
     if chat and not encoder.tokenizer.chat_template:
         raise InputError("This model has no chat template; leave out --chat.")
     prompts, excluded = [], {}
@@ -93,12 +94,12 @@ class Worker(SavedRun):
         self.runner.check(max(prompts, key=len))
 
     def _settle(self, name: str) -> Outcome:
-        """Run an analysis, once. A failure is noted, and loses nothing else."""
+        """Runs an analysis, once. A failure is noted, and loses nothing else."""
         analyses = self.manifest["analyses"]
         if name not in analyses:
             try:
                 with working_in(self._workspace):
-                    self.results[name], outcome = STEPS[name].run(self.context), Outcome("done")
+                    self.results[name], outcome = STEPS[name].perform(self.context), Outcome("done")
             except Pending:
                 raise
             except Exception as error:
@@ -111,7 +112,7 @@ class Worker(SavedRun):
         return super().__getitem__(name)
 
     def perform(self, name: str, shard: Shard = EVERYTHING, save: bool = True) -> Outcome:
-        """Do a shard's part of an analysis. If that leaves no record missing, make its result."""
+        """Does a shard's part of an analysis. If that leaves no record missing, it makes the result."""
         started, self._workspace = time.perf_counter(), replace(self._workspace, shard=shard)
         try:
             outcome = self._settle(name)
@@ -125,7 +126,7 @@ class Worker(SavedRun):
         return ((step, self.perform(step.name)) for step in steps)
 
     def contribute(self, steps: Sequence[Step], shard: Shard) -> dict[str, Outcome]:
-        """Write every record that is this shard's and can be made yet. It never waits for the others, which a
+        """Writes every record that is this shard's and can be made yet. It never waits for the others, which a
         scheduler may not have started, and it leaves results and the report to the merge.
         """
         manifest, _ = open_manifest(self.folder, self.briefing)

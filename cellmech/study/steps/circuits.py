@@ -9,23 +9,29 @@ from cellmech.analyses.pairs.faithfulness import measure_faithfulness
 from cellmech.errors import AnalysisFailedError, CellmechWarning, InconclusiveError, NoExamplesError, NotApplicableError
 from cellmech.results.heads import FAMILIES
 from cellmech.results.result import Head, Result
+from cellmech.study.context import Context
+from cellmech.study.costs import Load
 from cellmech.study.settings import Settings
-from cellmech.study.step import Context, Step
-from cellmech.tasks.axes import AXES, Axis
+from cellmech.study.step import Step
+from cellmech.tasks.axes import Axis
 
 _CELL_INDEX = ("row-index-cell", "column-index-cell")
 _CL_FAMILIES = (*(family for family in FAMILIES if family != "retrieval"), *_CELL_INDEX)
 _ALL_FAMILIES = (*FAMILIES, *_CELL_INDEX)
+# A guess at a circuit's share of the heads, which is known only afterwards: Granite's two have 0.29 and 0.48.
+_CIRCUIT_SHARE = 0.4
 
 
 def families(context: Context, names: tuple[str, ...] = _ALL_FAMILIES, held_out: bool = False) -> dict[str, list[Head]]:
-    """The best heads of each family that this model can have, if they score above 0: a tie at 0 says nothing of
-    a head. Index heads at cells join those at delimiters. With `held_out` they come from the choosing tables alone.
+    """Returns the best heads of each family that this model can have.
+
+    Only heads that score above 0 count, since a tie at 0 says nothing of a head. Index heads at cells join those at
+    delimiters. With `held_out` the heads come from the choosing tables alone.
     """
     found: dict[str, list[Head]] = {}
     for name in names:
         try:
-            ranking = (context.chosen if held_out else context.results.ranking)(f"{name}-heads")
+            ranking = context.chosen(f"{name}-heads") if held_out else context.ranking(f"{name}-heads")
         except NotApplicableError:
             continue
         except (NoExamplesError, InconclusiveError) as reason:
@@ -51,23 +57,48 @@ def _sufficiency(axis: Axis, context: Context) -> Result:
     return measure_faithfulness(context.model, pairs, heads, controls=settings.controls, seed=settings.seed)
 
 
+def _sufficiency_cost(axis: Axis, load: Load) -> float:
+    return load.sweeps(min(load.tables / 2, load.swaps), 1 + 2 * load.head_sets, axis, "swap")
+
+
+def _circuit_cost(axis: Axis, load: Load) -> float:
+    passes = 33 + 5 * load.head_sets + 0.6 * _CIRCUIT_SHARE * load.layers * load.heads
+    return load.sweeps(load.swaps, passes, axis, "swap")
+
+
 def _note(settings: Settings) -> str:
-    thinned = settings.swap_pairs is not None and settings.swap_pairs < settings.tables
-    return "Two headers are swapped." + f" Thinned to at most {settings.swap_pairs} tables." * thinned
+    if settings.swap_pairs is not None and settings.swap_pairs < settings.tables:
+        return f"Two headers are swapped. Thinned to at most {settings.swap_pairs} tables."
+    return "Two headers are swapped."
 
 
-STEPS = [
-    Step(
-        f"{axis}-{name}",
-        title.format(axis),
-        partial(run, axis),
-        tuple(f"{family}-heads" for family in needs),
-        _note,
-        wanted=lambda settings: not settings.quick,
+_step = partial(
+    Step,
+    reads=["tables", "swap_pairs", "top", "controls"],
+    turn=300,
+    note=_note,
+    wanted=lambda settings: not settings.quick,
+)
+
+
+def _sufficiency_step(axis: Axis) -> Step:
+    return _step(
+        f"{axis}-sufficiency",
+        f"Are CL's head families enough to find the {axis}?",
+        partial(_sufficiency, axis),
+        cost=partial(_sufficiency_cost, axis),
+        needs=tuple(f"{family}-heads" for family in _CL_FAMILIES),
     )
-    for name, title, run, needs in (
-        ("sufficiency", "Are CL's head families enough to find the {}?", _sufficiency, _CL_FAMILIES),
-        ("circuit", "The circuit that finds the {}", _circuit, _ALL_FAMILIES),
+
+
+def _circuit_step(axis: Axis) -> Step:
+    return _step(
+        f"{axis}-circuit",
+        f"The circuit that finds the {axis}",
+        partial(_circuit, axis),
+        cost=partial(_circuit_cost, axis),
+        needs=tuple(f"{family}-heads" for family in _ALL_FAMILIES),
     )
-    for axis in reversed(AXES)
-]
+
+
+STEPS = [_sufficiency_step("column"), _sufficiency_step("row"), _circuit_step("column"), _circuit_step("row")]

@@ -1,8 +1,7 @@
 """CLK's analyses as steps of a study."""
 
-from collections import defaultdict
 from collections.abc import Callable
-from itertools import zip_longest
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,64 +13,30 @@ from cellmech.analyses.questions.experts import find_experts, reroute_experts
 from cellmech.analyses.questions.input_design import compare_formats, compare_reasoning
 from cellmech.analyses.questions.masking import mask_table
 from cellmech.analyses.questions.retrieval import compare_retrieval_heads, rank_retrieval_heads
-from cellmech.hashing import fraction
 from cellmech.results.experts import most_used
 from cellmech.results.result import Ranking, Result
 from cellmech.results.statistics import thirds
-from cellmech.study.settings import PRESETS, Settings
-from cellmech.study.step import Context, Step
-from cellmech.tasks.benchmarks import Question, read_benchmark
+from cellmech.study.context import Context
+from cellmech.study.costs import Load, free
+from cellmech.study.questions import (
+    FEWEST_THINNED,
+    THINNED_SHARE,
+    benchmark_sample,
+    limits,
+    table_questions,
+    thinned,
+    thinned_size,
+    thins,
+)
+from cellmech.study.settings import Settings
+from cellmech.study.step import CLOSER_LOOK, Step
+from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
-from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
+from cellmech.tasks.questions import Limits, pose
 from cellmech.tasks.splits import CHOOSING, split
 
-QUICK_LIMITS = Limits(answer=32, reasoning=160)
-# A quick look runs the costly variants on this share of the questions, but on no fewer than this many.
-THINNED_SHARE, FEWEST_THINNED = 0.4, 12
 # The case that is drawn is the first whose table has at most this many cells, so that it can be read.
 CASE_CELLS = 60
-
-
-def limits(settings: Settings) -> Limits:
-    return QUICK_LIMITS if settings.quick else LIMITS
-
-
-def benchmark_sample(settings: Settings, maths: bool) -> list[Question]:
-    chosen = [(name, folder) for name, folder in settings.benchmarks if (name == "gsm8k") == maths]
-    return [
-        question
-        for name, folder in chosen
-        for question in read_benchmark(name, folder, settings.questions, settings.seed)
-    ]
-
-
-def table_questions(context: Context) -> Questions:
-    settings = context.settings
-    lookups = context.examples[: settings.questions] if settings.files else context.generate(n=settings.questions)
-    return benchmark_sample(settings, maths=False) or lookups
-
-
-def _thins(settings: Settings) -> bool:
-    """Whoever asks for more questions than the quick preset's own gets them all, in every analysis."""
-    return settings.quick and settings.questions <= PRESETS["quick"].questions
-
-
-def thinned_size(count: int, settings: Settings) -> int:
-    return min(count, max(FEWEST_THINNED, round(THINNED_SHARE * count))) if _thins(settings) else count
-
-
-def thinned(questions: Questions, settings: Settings, of: int | None = None) -> Questions:
-    """In the quick preset, a seeded sample that takes from each benchmark in turn. `of` is the number of
-    questions that the share refers to, where these are only some of them.
-    """
-    if not _thins(settings):
-        return questions
-    by_source: dict[str, list[Question | Lookup]] = defaultdict(list)
-    for question in sorted(questions, key=lambda one: fraction("thinned", settings.seed, one.id)):
-        by_source[getattr(question, "source", "generated")].append(question)
-    turns = zip_longest(*(by_source[source] for source in sorted(by_source)))
-    size = thinned_size(of or len(questions), settings)
-    return [question for turn in turns for question in turn if question][:size]
 
 
 def _asking(context: Context) -> dict[str, Any]:
@@ -83,8 +48,10 @@ def _on_all(analysis: Callable[..., Result]) -> Callable[[Context], Result]:
 
 
 def needle_sizes(settings: Settings) -> tuple[int, int]:
-    """How many needles, and how many sentences around each."""
-    return (max(16, settings.questions), 25) if settings.quick else (min(200, settings.questions), 100)
+    """Returns how many needles there are, and how many sentences stand around each."""
+    if settings.quick:
+        return max(16, settings.questions), 25
+    return min(200, settings.questions), 100
 
 
 def _retrieval(context: Context) -> Result:
@@ -94,14 +61,14 @@ def _retrieval(context: Context) -> Result:
 
 def _retrieval_overlap(context: Context) -> Result:
     names = {"retrieval": "retrieval-heads", "table heads": "table-heads"}
-    found = {label: context.results[name] for label, name in names.items()}
+    found = {label: context.result(name) for label, name in names.items()}
     results = found | {"mover heads": context.optional("mover-heads")}
     rankings = {label: result for label, result in results.items() if isinstance(result, Ranking)}
     return compare_retrieval_heads(rankings.pop("retrieval"), rankings)
 
 
 def _case(context: Context) -> Result:
-    used = set(context.results["attention-dynamics"].data["example"].to_numpy())
+    used = set(context.result("attention-dynamics").data["example"].to_numpy())
 
     def unsuitable(question: Question | Lookup) -> tuple[bool, bool]:
         cells = np.prod(question.table.shape) if question.table else 0
@@ -133,8 +100,8 @@ def _masking(context: Context) -> Result:
 
 
 def _rerouting(context: Context) -> Result:
-    """The middle layers' table experts are chosen on some tables, and avoided on the others."""
-    settings, found, questions = context.settings, context.results["table-experts"], table_questions(context)
+    """Chooses the middle layers' table experts on some tables, and keeps the others' tokens from them."""
+    settings, found, questions = context.settings, context.result("table-experts"), table_questions(context)
     choosing, testing = split([pose(question) for question in questions], CHOOSING)
     share = found.data["share_by_example"].sel(task="tables", layer=thirds(found.data["layer"])[1])
     share = share.isel(example=share["table"].isin([one.table_id for one in choosing]))
@@ -148,54 +115,113 @@ def _rerouting(context: Context) -> Result:
 
 def _note(settings: Settings) -> str:
     names = [name for name, _ in settings.benchmarks if name != "gsm8k"]
-    tables = "excerpts of your tables" if settings.files else "generated tables"
-    count = min(settings.questions, settings.tables) if settings.files else settings.questions
-    source = (
-        f"On up to {settings.questions} questions from each of {', '.join(names)}."
-        if names
-        else f"No table benchmark was given, so this ran on {count} {tables}."
-    )
+    if names:
+        source = f"On up to {settings.questions} questions from each of {', '.join(names)}."
+    elif settings.files:
+        count = min(settings.questions, settings.tables)
+        source = f"No table benchmark was given, so this ran on {count} excerpts of your tables."
+    else:
+        source = f"No table benchmark was given, so this ran on {settings.questions} generated tables."
     answer, reasoning = limits(settings)
     return f"{source} Answers may take {answer} tokens, or {reasoning} with reasoning."
 
 
 def _maths_note(settings: Settings) -> str:
-    missing = "gsm8k" not in dict(settings.benchmarks)
-    return _note(settings) + " GSM8K was not given, so there is no maths to compare with." * missing
+    if "gsm8k" in dict(settings.benchmarks):
+        return _note(settings)
+    return f"{_note(settings)} GSM8K was not given, so there is no maths to compare with."
 
 
 def _thinned_note(settings: Settings) -> str:
-    thinning = f" The quick preset takes a seeded {THINNED_SHARE:.0%} of them, but at least {FEWEST_THINNED}."
-    return _note(settings) + thinning * _thins(settings)
+    if not thins(settings):
+        return _note(settings)
+    thinning = f"The quick preset takes a seeded {THINNED_SHARE:.0%} of them, but at least {FEWEST_THINNED}."
+    return f"{_note(settings)} {thinning}"
 
 
 def _rerouting_note(settings: Settings) -> str:
     return _thinned_note(settings) + " Only tables on which the experts were not chosen are tested."
 
 
+def _tokens(load: Load) -> Limits:
+    """Guesses the length of a response in each style, as half of its limit."""
+    return Limits(*(limit // 2 for limit in limits(load.settings)))
+
+
+def _retrieval_cost(load: Load) -> float:
+    needles, sentences = needle_sizes(load.settings)
+    return load.asking(needles, 12 * sentences + 60, passes=1, tokens=0)
+
+
+def _formats_cost(load: Load) -> float:
+    return load.asking(thinned_size(load.questions, load.settings), 2 * load.question, 1.2, _tokens(load).answer)
+
+
+def _rerouting_cost(load: Load) -> float:
+    if not load.experts:
+        return 0
+    count = min(thinned_size(load.questions, load.settings), load.questions / 2)
+    passes = 3 if load.settings.quick else 5
+    return load.asking(count, load.question, passes, _tokens(load).answer, answers=4)
+
+
+def _masking_cost(load: Load) -> float:
+    return load.asking(thinned_size(load.questions, load.settings), load.question, 3.8, _tokens(load).answer, answers=5)
+
+
+_step = partial(Step, reads=["questions", "benchmarks"], turn=200, shares="observations", paper=CLOSER_LOOK, note=_note)
+
 STEPS = [
-    Step("retrieval-heads", "Which heads copy from prose?", _retrieval),
-    # Its two styles share each table's prefix, and the next seven steps read its direct runs for nothing.
     Step(
+        "retrieval-heads",
+        "Which heads copy from prose?",
+        _retrieval,
+        reads=["questions"],
+        cost=_retrieval_cost,
+        turn=200,
+        paper=CLOSER_LOOK,
+    ),
+    # Its two styles share each table's prefix, and the next seven steps read its direct runs for nothing.
+    _step(
         "chain-of-thought",
         "Does reasoning draw attention to the table?",
         _on_all(compare_reasoning),
-        note=_note,
+        cost=lambda load: load.asking(load.questions, load.question, 1.5, sum(_tokens(load))),
     ),
-    Step("attention-dynamics", "Where does attention go?", _on_all(measure_attention), note=_note),
-    Step("attention-case", "One question, layer by layer", _case, ("attention-dynamics",), _note),
-    Step("attention-answers", "Does attention predict the answer?", _on_all(match_attention), note=_note),
-    Step("table-heads", "Which heads carry the table?", _on_all(rank_table_heads), note=_note),
-    Step(
+    _step("attention-dynamics", "Where does attention go?", _on_all(measure_attention), cost=free),
+    _step("attention-case", "One question, layer by layer", _case, cost=free, needs=("attention-dynamics",)),
+    _step("attention-answers", "Does attention predict the answer?", _on_all(match_attention), cost=free),
+    _step("table-heads", "Which heads carry the table?", _on_all(rank_table_heads), cost=free),
+    _step(
         "retrieval-overlap",
         "Do retrieval heads read the table?",
         _retrieval_overlap,
-        ("retrieval-heads", "table-heads", "mover-heads"),
-        _note,
+        cost=free,
+        needs=("retrieval-heads", "table-heads", "mover-heads"),
     ),
-    Step("effective-depth", "When is the prediction settled?", _depth, note=_maths_note),
-    Step("table-experts", "Which experts read tables?", _experts, note=_maths_note),
-    Step("table-formats", "Markdown against HTML", _formats, note=_thinned_note),
-    Step("expert-rerouting", "Are the table experts needed?", _rerouting, ("table-experts",), _rerouting_note),
-    Step("table-masking", "Which layers need to see the table?", _masking, note=_thinned_note),
+    _step(
+        "effective-depth",
+        "When is the prediction settled?",
+        _depth,
+        cost=lambda load: load.asking(load.maths, 130, 1, _tokens(load).reasoning),
+        note=_maths_note,
+    ),
+    _step("table-experts", "Which experts read tables?", _experts, cost=free, note=_maths_note),
+    _step("table-formats", "Markdown against HTML", _formats, cost=_formats_cost, note=_thinned_note),
+    _step(
+        "expert-rerouting",
+        "Are the table experts needed?",
+        _rerouting,
+        cost=_rerouting_cost,
+        needs=("table-experts",),
+        note=_rerouting_note,
+    ),
+    _step(
+        "table-masking",
+        "Which layers need to see the table?",
+        _masking,
+        cost=_masking_cost,
+        shares=None,
+        note=_thinned_note,
+    ),
 ]
