@@ -7,6 +7,12 @@ from cellmech.claims.closer_look import attention, depth, experts, input_design,
 from cellmech.claims.verdicts import Claim, Verdict
 from cellmech.results.saved_run import Evidence
 
+# Every claim cites its source by one of these letters, so whatever shows claims opens with this.
+PAPERS = (
+    "CL is the cell-location paper, “How Do Language Models Understand Tables?” (arXiv 2602.08548). "
+    "CLK is the closer-look paper, “A Closer Look into LLMs for Table Understanding” (arXiv 2603.15402)."
+)
+
 
 def _claims_of(*modules: ModuleType) -> dict[str, Claim]:
     """Gathers the modules' claims by name, in the order in which they are written."""

@@ -1,6 +1,7 @@
 """Commands that read a saved study."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ def claims(
     format: Annotated[str, Option(help="table or json.")] = "table",
 ) -> None:
     """Say which of the papers' claims hold in a study. Needs no model."""
-    from cellmech.claims.registry import judge_all
+    from cellmech.claims.registry import PAPERS, judge_all
     from cellmech.results.saved_run import load_run
 
     check_choice("--format", format, ("table", "json"))
@@ -23,6 +24,7 @@ def claims(
     if format == "json":
         print(json.dumps([verdict.to_json() for verdict in verdicts], indent=1))
         return
+    print(PAPERS, file=sys.stderr)
     for verdict in verdicts:
         print(f"{verdict.outcome:<15}{verdict.claim.name}  ({verdict.claim.source}: {verdict.claim.reported})")
         for line in filter(None, [*map(str, verdict.checks), verdict.reason]):

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import plotly.graph_objects as go
 
-from cellmech.claims.registry import judge_all
+from cellmech.claims.registry import PAPERS, judge_all
 from cellmech.claims.verdicts import Outcome, Verdict, lookup_gate
 from cellmech.errors import InconclusiveError
 from cellmech.figures import overview
@@ -129,6 +129,7 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
         "report.html",
         names=list(runs),
         about=[_about(run) for run in runs.values()],
+        papers=PAPERS,
         warnings=warnings,
         tally=tally,
         verdicts=rows,

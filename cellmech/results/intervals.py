@@ -14,6 +14,7 @@ SEED = 0
 
 class Interval(NamedTuple):
     """A measured value and the bounds of its 95% interval. The bounds are NaN where there is no interval."""
+
     value: float
     low: float
     high: float

@@ -16,6 +16,7 @@ SMALLEST_PEAK = 0.1
 
 class Stages(NamedTuple):
     """The layers of Stages I, II and III, which bind the question to headers, locate the cell and move its value."""
+
     binding: range
     locating: range
     moving: range

@@ -35,6 +35,7 @@ class Samples:
 @dataclass(frozen=True)
 class Grid:
     """A tokenised lookup, with the shape of its table and its samples for each of `TOKEN_KINDS`."""
+
     tokens: Tokens
     shape: tuple[int, int]
     samples: dict[str, Samples]

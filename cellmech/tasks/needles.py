@@ -23,6 +23,7 @@ PASSWORD_WORDS = 5
 @dataclass(frozen=True)
 class Needle:
     """A password, and the prose that stands before and after it."""
+
     id: str
     before: str
     password: str

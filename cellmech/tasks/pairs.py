@@ -71,6 +71,7 @@ class Pair:
 @dataclass(frozen=True)
 class EncodedPair:
     """A tokenised pair. `answer` and `foil` are the ids of the first tokens in which the two answers differ."""
+
     pair: Pair
     clean: Tokens
     corrupt: Tokens

@@ -1,6 +1,7 @@
 """What a release stored still opens. An archive holds one version's files, from a tiny model: never edit it."""
 
 import json
+import re
 import tarfile
 from pathlib import Path
 
@@ -8,15 +9,18 @@ import pytest
 import xarray as xr
 
 import cellmech as cm
+from cellmech.claims.registry import PAPERS
 from cellmech.errors import InputError
 from cellmech.figures.registry import VIEWS
 from cellmech.results.ranking_files import read_heads
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(Path(__file__).parents[1] / "fixtures" / "version-1.tar.xz") as archive:
+    with tarfile.open(FIXTURES / "version-1.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 
@@ -28,7 +32,8 @@ def test_every_kind_of_result_opens_whole_and_draws(stored):
         xr.testing.assert_equal(result.data, xr.load_dataset(path))
         assert all(figure.data for figure in result.figures().values()) and len(result.to_frame()), path.name
         kinds.add(result.kind)
-    assert kinds == set(VIEWS)
+    released = json.loads((FIXTURES / "version-1-names.json").read_text())["kinds"]
+    assert kinds == set(released) and kinds <= set(VIEWS)
 
 
 def test_a_study_gives_its_report_and_verdicts(stored, command, tmp_path):
@@ -39,6 +44,14 @@ def test_a_study_gives_its_report_and_verdicts(stored, command, tmp_path):
         assert set(verdict) <= set(now[verdict["name"]])
         measured = [[check["value"] for check in one["checks"]] for one in (now[verdict["name"]], verdict)]
         assert measured[0] == pytest.approx(measured[1], abs=1e-5), verdict["name"]
+
+
+def test_the_report_and_the_verdicts_say_what_the_papers_letters_mean(stored, command, tmp_path):
+    _, printed, notes = command("claims", stored / "study")
+    assert "(CL " in printed and "(CLK " in printed and notes == [PAPERS]
+    command("report", stored / "study", "--out", tmp_path / "report.html")
+    body = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h1>")[2]
+    assert re.search(r"\bCLK?\b", body).start() == body.index(PAPERS)
 
 
 @pytest.mark.parametrize("name", ["heads.csv", "heads.json"])

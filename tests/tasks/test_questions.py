@@ -8,7 +8,8 @@ from support.questions import FACT, OPEN, SUM, TABLE
 import cellmech as cm
 from cellmech.tables.formats import FORMATS, render
 from cellmech.tasks.benchmarks import Question
-from cellmech.tasks.questions import SEGMENTS, pose, reasoning_ended, segment_of_tokens
+from cellmech.tasks.questions import SEGMENTS, pose, segment_of_tokens
+from cellmech.tasks.responses import reasoning_ended
 from cellmech.tasks.tokens import Encoder
 
 LIST = Question("list", "wtq", "Who took part?", ("China", "Japan"), TABLE)

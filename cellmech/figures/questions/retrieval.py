@@ -24,8 +24,8 @@ def _overlap_finding(result: Result) -> str:
     for name, data in by_label(result.data, "ranking").items():
         found.append(
             f"Of the top {count} retrieval heads, {in_words(data, 'overlap', '.0%')} are among the top "
-            f"{result.settings['top']} {name}; for random heads it would be {float(data['overlap_chance']):.0%}, and for "
-            f"random heads of the same layers {float(data['layer_chance']):.0%}."
+            f"{result.settings['top']} {name}; for random heads it would be {float(data['overlap_chance']):.0%}, "
+            f"and for random heads of the same layers {float(data['layer_chance']):.0%}."
         )
     return f"{' '.join(found)} Those retrieval heads score {in_words(result.data, 'top_score')} on average."
 
