@@ -18,7 +18,8 @@ from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.tasks.counterfactuals import nothing_left
 from cellmech.tasks.prompt import chat_support
-from cellmech.tasks.questions import OUTCOMES, Answer, Posed, reasoning_ended
+from cellmech.tasks.questions import OUTCOMES, Answer, Posed
+from cellmech.tasks.responses import reasoning_ended
 from cellmech.tasks.tokens import Encoder, Tokens
 
 KEEP = EVERYTHING - {"z"}
