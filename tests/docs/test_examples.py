@@ -66,15 +66,23 @@ def test_commands(page, workspace, folder_of, random_study):
         assert main(arguments) == 0, arguments
 
 
-def test_the_reference_lists_every_public_name_command_flag_and_analysis():
+def test_the_reference_lists_every_public_name_command_and_flag():
     from typer.main import get_command
 
     commands = get_command(app).commands
     flags = {
         flag for command in commands.values() for option in command.params for flag in option.opts if flag[0] == "-"
     }
-    names = [*cm.__all__, *cm.hooks.__all__, *commands, *flags, *STEPS]
+    names = [*cm.__all__, *cm.hooks.__all__, *commands, *flags]
     assert [name for name in names if not re.search(rf"[`. ]{name}[`(. ]", PAGES["reference.md"])] == []
+
+
+def test_every_analysis_is_listed_and_the_reference_names_no_other(command):
+    status, listed, _ = command("study", "--list")
+    assert status == 0 and [line.split()[0] for line in listed.splitlines()] == list(STEPS)
+    table = PAGES["reference.md"].split("| In a study |")[1].split("\n\n")[0]
+    named = {name for row in table.splitlines()[2:] for name in re.findall(r"`(.*?)`", row.split("|")[1])}
+    assert named and named <= set(STEPS)
 
 
 def test_the_slurm_script_is_valid_shell():

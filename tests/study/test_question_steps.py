@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from cellmech.claims.registry import CLOSER_LOOK as CLAIMS
 from cellmech.engine.runner import Runner
 from cellmech.figures.registry import VIEWS
 from cellmech.results.records import RecordStore
+from cellmech.results.saved_run import Evidence
+from cellmech.study import questions
+from cellmech.study.context import Context
 from cellmech.study.settings import settings_for
-from cellmech.study.step import Context
 from cellmech.study.steps import closer_look as study
 from cellmech.tasks.questions import Limits
 
@@ -25,14 +28,15 @@ def random_run(model_of, tmp_path_factory):
     problems = [json.dumps({"question": f"What is {n} and 2?", "answer": f"#### {n + 2}"}) for n in range(6)]
     (folder / "grade_school_math/data/test.jsonl").write_text("\n".join(problems))
     settings = settings_for(rows=(2, 3), columns=(2, 3), benchmarks=(("gsm8k", str(folder)),))
-    context, record = Context(model, settings, []), observing._record
+    results, record = Evidence(), observing._record
+    context = Context(model, settings, [], results)
     with pytest.MonkeyPatch.context() as patch, working_in(Workspace(Runner(model), RecordStore(folder))):
-        patch.setattr(study, "QUICK_LIMITS", Limits(2, 3))
+        patch.setattr(questions, "QUICK_LIMITS", Limits(2, 3))
         patch.setattr(observing, "_record", lambda *given: observed.append(given[1].posed.id) or record(*given))
         for step in study.STEPS:
-            step.run(context).save(folder / "result.nc")
-            context.results.results[step.name] = cm.load_result(folder / "result.nc")
-    return context, observed
+            step.perform(context).save(folder / "result.nc")
+            results.results[step.name] = cm.load_result(folder / "result.nc")
+    return SimpleNamespace(results=results, settings=settings), observed
 
 
 def test_one_generation_feeds_every_analysis_that_only_watches(random_run):

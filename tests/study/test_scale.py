@@ -17,7 +17,7 @@ import cellmech as cm
 from cellmech.cli import main
 from cellmech.engine.packing import packed
 from cellmech.study import forecast
-from cellmech.study.gaps import shares_with_gap
+from cellmech.study.gaps import share_with_gap
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import settings_for
 from cellmech.study.worker import Worker
@@ -194,8 +194,7 @@ def test_a_dry_run_leaves_out_the_pairs_that_have_no_gap(folder_of, model_of, tm
     worker = Worker(model_of("llama", initializer_range=0.3), settings, tmp_path)
     swept = len(STEPS["stages-row-swap"].run(worker.context).data["example"])
     assert 0 < swept < 12
-    shares = shares_with_gap(worker, ["stages-row-swap", "row-circuit", "noise"])
-    assert shares == {"stages-row-swap": swept / 12, "row-circuit": swept / 12}
+    assert share_with_gap(worker, "row", "swap") == swept / 12
 
     def hours(**weights):
         options = ["--preset", "paper", "--rows", 3, "--columns", 3, "--only", "stages-row-swap", "--dry-run"]

@@ -6,11 +6,11 @@ from support.questions import FACT, OPEN
 
 import cellmech as cm
 from cellmech.results.saved_run import Evidence
+from cellmech.study.context import Context
 from cellmech.study.plan import STEPS, plan
+from cellmech.study.questions import thinned
 from cellmech.study.settings import settings_for
-from cellmech.study.step import Context
 from cellmech.study.steps.circuits import families
-from cellmech.study.steps.closer_look import thinned
 
 
 def test_a_family_has_only_heads_that_score_and_may_be_missing():
