@@ -26,7 +26,7 @@ LIMITS = Limits(answer=16)
 
 
 def long_question(model: object, tokens: int) -> tuple[Question, tuple[int, ...]]:
-    """A question whose table has as few rows as bring its prompt to this many tokens."""
+    """Makes a question whose table has as few rows as bring its prompt to this many tokens."""
     from cellmech.engine.backends.models import encoder_for
 
     encoder, tables = encoder_for(model), [example.table for example in cm.generate(100, 20, 8)]
@@ -83,7 +83,7 @@ def report_time(options: argparse.Namespace) -> None:
 
 
 def use_memory(options: argparse.Namespace) -> None:
-    """The child's part: do the work, and print the peak in bytes."""
+    """Does the work in the child process, and prints the peak in bytes."""
     import torch
 
     from cellmech.analyses.questions.attention import measure_attention
@@ -99,7 +99,7 @@ def use_memory(options: argparse.Namespace) -> None:
 
 
 def watched_peak(work: str, cap: float) -> tuple[int, bool]:
-    """A child's peak resident bytes, and whether it was let finish."""
+    """Runs the work in a child process, and returns its peak resident bytes and whether it was allowed to finish."""
     with psutil.Popen([sys.executable, *sys.argv, "--child", work], stdout=subprocess.PIPE) as child:
         while child.poll() is None:
             resident = child.memory_info().rss
@@ -117,7 +117,12 @@ def report_memory(options: argparse.Namespace) -> None:
     for work, (peak, finished) in peaks.items():
         print(f"{work} at {options.tokens} tokens: {'' if finished else 'stopped at '}{peak / GIB:.2f} GiB")
     (own, own_finished), (cached, cached_finished) = peaks.values()
-    ratio = f"{'' if cached_finished else 'at most '}{own / cached:.2f}" if own_finished else "unknown"
+    if not own_finished:
+        ratio = "unknown"
+    elif cached_finished:
+        ratio = f"{own / cached:.2f}"
+    else:
+        ratio = f"at most {own / cached:.2f}"
     print(f"ratio of peak memory, model included: {ratio} (target: 0.5 at most)")
 
 

@@ -25,21 +25,28 @@ SWEEPS = [
 
 
 def floor(pair, cells, spans, depth):
-    """Token-layers that no exact method avoids: the clean run, the corrupt run from where it differs, and for
-    each cell all that follows the first token that it changes, in the layers from its own on. In the last layer
-    only the last token counts.
+    """Counts the token-layers that no exact method avoids.
+
+    They are the clean run, the corrupt run from where it differs, and for each cell all that follows the first token
+    that it changes, in the layers from its own on. In the last layer only the last token counts.
     """
     clean, corrupt = pair.clean.ids, pair.corrupt.ids
     differing = [at for at, (one, other) in enumerate(zip(clean, corrupt, strict=False)) if one != other]
     work = (len(clean) + len(corrupt) - differing[0]) * (depth - 1) + 2
     for layer, n in cells:
-        changed = [at for at in spans[n] if (at >= differing[0] if layer else at in differing)] if spans else [-1]
-        work += len(corrupt[changed[0] :]) * (depth - 1 - layer) + 1 if changed else 0
+        if not spans:
+            changed = [-1]
+        elif layer == 0:
+            changed = [at for at in spans[n] if at in differing]
+        else:
+            changed = [at for at in spans[n] if at >= differing[0]]
+        if changed:
+            work += len(corrupt[changed[0] :]) * (depth - 1 - layer) + 1
     return work
 
 
 def pass_times(model, hf, pair):
-    """Of a plain pass in transformers, and of cellmech's own, whose matrix products may be faster."""
+    """Times a plain pass in transformers, and cellmech's own, whose matrix products may be faster."""
     ids, runner = torch.tensor([pair.clean.ids], device=hf.device), Runner(model)
     passes = (lambda: hf(ids, logits_to_keep=1, use_cache=False), lambda: runner.run([Run(pair.clean.ids)]))
     return [min(timed(one)[1] for _ in range(2)) for one in passes]

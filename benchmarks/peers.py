@@ -37,7 +37,7 @@ def with_transformer_lens(model, pair, cells, spans=None, positions=-1):
 
 
 def with_nnsight(hf, pair, cells, spans=None):
-    """All the cells in one batch, with fused attention and only the last token unembedded."""
+    """Patches all the cells in one batch, with fused attention and only the last token unembedded."""
     from nnsight import NNsight
 
     model, (clean, corrupt) = NNsight(hf), _ids(pair, hf.device)

@@ -24,11 +24,13 @@ def announce(model, size):
 
 
 def row(*cells, header=False):
-    print(f"| {' | '.join(map(str, cells))} |" + f"\n{'|---' * len(cells)}|" * header, flush=True)
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    if header:
+        print("|---" * len(cells) + "|", flush=True)
 
 
 def usable_pairs(model, size, change, protocol, min_gap=0):
-    """Those with a gap. Finding the first also runs the engine's check, which is once per model."""
+    """Yields the pairs that have a gap. Finding the first also runs the engine's check, which is once per model."""
     for pair in cm.counterfactuals(model, cm.generate(40, size, size), change, protocol):
         try:
             cm.patch_heads(model, [pair], layers=[model.cfg.n_layers - 1], min_gap=min_gap)

@@ -31,7 +31,7 @@ def _check_output(format: str, out: Path | None) -> None:
 
 
 def _check_stored(**flags: object) -> None:
-    """A stored result was made as it was made."""
+    """Refuses the flags that were given, since none can change a stored result."""
     if given := [f"--{name}" for name, value in flags.items() if value]:
         raise InputError(f"--run reads what a study found, which {', '.join(given)} cannot change; leave one out.")
 

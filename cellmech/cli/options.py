@@ -32,7 +32,7 @@ Key = Annotated[str | None, Option(help="The column that names the rows. By defa
 
 
 def bounds(flag: str, text: str | None) -> tuple[int, int] | None:
-    """Inclusive bounds, from `5` or `4-20`."""
+    """Reads inclusive bounds from `5` or `4-20`."""
     if text is None:
         return None
     match = re.fullmatch(r"\s*(\d+)\s*(?:(?:[-–:, ]|\.\.)\s*(\d+))?\s*", text)
@@ -42,4 +42,5 @@ def bounds(flag: str, text: str | None) -> tuple[int, int] | None:
 
 
 def words(texts: list[str] | None) -> list[str]:
+    """Gathers the words of a flag that may be repeated, or hold several with commas between them."""
     return [word.strip() for text in texts or () for word in text.split(",") if word.strip()]

@@ -81,7 +81,7 @@ def _html_cell(out: Writer, tag: str, text: str, block: Merge, cells: Sequence[t
 
 
 def _html_header(table: Table, out: Writer) -> None:
-    """One row for each level. A column's header span is the innermost level of its path."""
+    """Writes the header with one row for each level. A column's header span is the innermost level of its path."""
     nested = table.header_paths or [(text,) for text in table.header]
     paths = [tuple(filter(None, path)) or ("",) for path in nested]
     depth = max(map(len, paths))
@@ -127,7 +127,7 @@ FORMATS: dict[str, Callable[[Table, Writer], None]] = {
 
 
 def render(table: Table, format: str = "markdown") -> Marked:
-    """The table as text that ends in a line break. The title is left to the prompt."""
+    """Writes the table as text that ends in a line break. The title is left to the prompt."""
     check_choice("format", format, FORMATS)
     out = Writer()
     FORMATS[format](table, out)

@@ -17,12 +17,12 @@ SMALLEST, LARGEST = 2, 20
 
 @cache
 def pool() -> dict[str, dict[str, list[str]]]:
-    """The model-written word lists: `keys` for the key column and `categories` for the others."""
+    """Loads the model-written word lists: `keys` for the key column and `categories` for the others."""
     return json.loads(files("cellmech.tables").joinpath("pool.json").read_text(encoding="utf-8"))
 
 
 def size_range(name: str, size: Size) -> tuple[int, int]:
-    """Inclusive bounds, from one number or two."""
+    """Makes inclusive bounds from one number or two."""
     low, high = (size, size) if isinstance(size, int) else size
     if not SMALLEST <= low <= high <= LARGEST:
         raise InputError(f"{name} must lie between {SMALLEST} and {LARGEST}, smaller first; got {size}.")
@@ -30,7 +30,7 @@ def size_range(name: str, size: Size) -> tuple[int, int]:
 
 
 def random_table(seed: int, index: int, rows: Size, columns: Size, values: Values = "typed") -> Table:
-    """Table `index` of a seeded series. `columns` counts the key column, and no value repeats.
+    """Generates table `index` of a seeded series. `columns` counts the key column, and no value repeats.
 
     Typed and mixed tables of one seed and index share their headers, and differ only in the values.
     """

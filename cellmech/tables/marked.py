@@ -32,12 +32,11 @@ class Marked(str):
         return self[slice(*self.spans[label])]
 
     def between(self, start: int, end: int) -> "Marked":
-        """A slice, with the spans that lie inside it."""
-        inside = {
-            label: Span(span.start - start, span.end - start)
-            for label, span in self.spans.items()
-            if start <= span.start and span.end <= end
-        }
+        """Returns a slice, with the spans that lie inside it."""
+        inside = {}
+        for label, span in self.spans.items():
+            if start <= span.start and span.end <= end:
+                inside[label] = Span(span.start - start, span.end - start)
         return Marked(self[start:end], inside)
 
 
@@ -50,7 +49,7 @@ class Writer:
         self._length = 0
 
     def write(self, text: str, *labels: Label) -> None:
-        """Append `text` under each label. A `Marked` brings its own spans along."""
+        """Appends `text` under each label. A `Marked` brings its own spans along."""
         offset = self._length
         if isinstance(text, Marked):
             for label, (start, end) in text.spans.items():
@@ -61,7 +60,7 @@ class Writer:
 
     @contextmanager
     def span(self, label: Label) -> Iterator[None]:
-        """Label all that is written inside the block."""
+        """Labels all that is written inside the block."""
         start = self._length
         yield
         self._spans[label] = Span(start, self._length)

@@ -12,7 +12,7 @@ _LONGEST_SHOWN = 60
 
 
 def find_row(table: Table, name: str) -> int:
-    """The index of the row whose key is `name`, regardless of case and spacing."""
+    """Finds the index of the row whose key is `name`, regardless of case and spacing."""
     found = _matches(table.row_headers, name)
     if len(found) == 1:
         return found[0]
@@ -28,7 +28,7 @@ def find_row(table: Table, name: str) -> int:
 
 
 def find_column(table: Table, name: str) -> int:
-    """The index of the column called `name`. A nested header also answers to its innermost level."""
+    """Finds the index of the column called `name`. A nested header also answers to its innermost level."""
     innermost = [path[-1] if path else "" for path in table.header_paths]
     found = _matches(table.header, name) or _matches(innermost, name)
     if len(found) == 1:
@@ -42,12 +42,12 @@ def find_column(table: Table, name: str) -> int:
 
 
 def fold(name: str) -> str:
-    """The form in which names are compared. Nobody can type a header's line break or no-break space."""
+    """Puts a name in the form that is compared, since nobody can type a header's line break or no-break space."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def quoted(name: str) -> str:
-    """A name as a message shows it: short, and on one line."""
+    """Writes a name for a message: short, and on one line."""
     text = str(name)
     return repr(text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "...")
 

@@ -25,7 +25,7 @@ class Merge(NamedTuple):
 
 
 def join_path(path: Sequence[str]) -> str:
-    """A nested header as one line of text, outermost level first."""
+    """Writes a nested header as one line of text, outermost level first."""
     return PATH_SEPARATOR.join(level for level in path if level)
 
 
@@ -70,13 +70,13 @@ class Table:
 
     @cached_property
     def id(self) -> str:
-        """A digest of the content, so that the same table always falls on the same side of a split."""
+        """Digests the content, so that the same table always falls on the same side of a split."""
         content = json.dumps([self.title, self.header, self.rows])
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Body rows, and columns with the key column counted."""
+        """Counts the body's rows, and the columns with the key column among them."""
         return len(self.rows), len(self.header)
 
     @property
@@ -88,8 +88,9 @@ class Table:
         return tuple(column for column in range(len(self.header)) if column != self.key)
 
     def unambiguous_cells(self) -> list[tuple[int, int]]:
-        """The cells that a question can name and an answer can identify: both headers are unique, and the
-        value is one non-empty line that appears nowhere else in its row or column.
+        """Lists the cells that a question can name and an answer can identify.
+
+        Both headers are unique, and the value is one non-empty line that appears nowhere else in its row or column.
         """
 
         def unique(texts: Sequence[str]) -> set[int]:
@@ -99,14 +100,15 @@ class Table:
         rows, columns = unique(self.row_headers), unique(self.header) - {self.key}
         in_row = {row: unique(self.rows[row]) for row in rows}
         in_column = {column: unique([row[column] for row in self.rows]) for column in columns}
-        return [
-            (row, column)
-            for row, column in product(sorted(rows), sorted(columns))
-            if column in in_row[row] and row in in_column[column] and "\n" not in self.rows[row][column]
-        ]
+        cells = []
+        for row, column in product(sorted(rows), sorted(columns)):
+            stands_alone = column in in_row[row] and row in in_column[column]
+            if stands_alone and "\n" not in self.rows[row][column]:
+                cells.append((row, column))
+        return cells
 
     def with_cells(self, cells: dict[tuple[int, int], str]) -> "Table":
-        """A copy with some cells rewritten. Row -1 is the header."""
+        """Returns a copy with some cells rewritten. Row -1 is the header."""
         grid = [list(row) for row in (*self.rows, self.header)]
         for (row, column), text in cells.items():
             grid[row][column] = text

@@ -28,12 +28,11 @@ def _same(said: str, text: str) -> bool:
 
 def cells_saying(table: Table, said: str, target: tuple[int, int]) -> list[tuple[int, int]]:
     """Find the value cells that hold `said`, the likeliest source first: the target, its column, then its row."""
-    cells = [
-        (row, column)
-        for row in range(len(table.rows))
-        for column in table.value_columns
-        if said and _same(said, table.rows[row][column])
-    ]
+    if not said:
+        return []
+    cells = []
+    for row, texts in enumerate(table.rows):
+        cells += [(row, column) for column in table.value_columns if _same(said, texts[column])]
     return sorted(cells, key=lambda cell: (cell[1] != target[1], cell[0] != target[0]))
 
 

@@ -38,6 +38,8 @@ def test_every_kind_of_result_opens_whole_and_draws(stored):
 
 def test_a_study_gives_its_report_and_verdicts(stored, command, tmp_path):
     assert command("report", stored / "study", "--out", tmp_path / "report.html")[0] == 0
+    body = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h1>")[2]
+    assert re.search(r"\bCLK?\b", body).start() == body.index(PAPERS)
     printed = command("claims", stored / "study", "--format", "json")[1]
     now = {verdict["name"]: verdict for verdict in json.loads(printed)}
     for verdict in json.loads((stored / "claims.json").read_text()):
@@ -46,12 +48,9 @@ def test_a_study_gives_its_report_and_verdicts(stored, command, tmp_path):
         assert measured[0] == pytest.approx(measured[1], abs=1e-5), verdict["name"]
 
 
-def test_the_report_and_the_verdicts_say_what_the_papers_letters_mean(stored, command, tmp_path):
+def test_printed_verdicts_say_what_the_papers_letters_mean(stored, command):
     _, printed, notes = command("claims", stored / "study")
     assert "(CL " in printed and "(CLK " in printed and notes == [PAPERS]
-    command("report", stored / "study", "--out", tmp_path / "report.html")
-    body = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<h1>")[2]
-    assert re.search(r"\bCLK?\b", body).start() == body.index(PAPERS)
 
 
 @pytest.mark.parametrize("name", ["heads.csv", "heads.json"])

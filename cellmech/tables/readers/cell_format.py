@@ -28,7 +28,10 @@ class _Pattern(NamedTuple):
 
 
 def shown_text(value: object, number_format: str) -> str:
-    """Numbers follow their format. Dates are ISO 8601, since their look depends on the viewer's locale."""
+    """Writes a cell's value as a spreadsheet shows it.
+
+    Numbers follow their format. Dates are ISO 8601, since their look depends on the viewer's locale.
+    """
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
@@ -43,10 +46,19 @@ def shown_text(value: object, number_format: str) -> str:
     return str(value).replace("_x000D_", "").replace("\r\n", "\n")  # xlsx's escape for a carriage return.
 
 
+def _section_for(value: float, sections: int) -> int:
+    """Chooses among a number format's sections, which are for positive numbers, negative ones and zero."""
+    if value < 0 and sections > 1:
+        return 1
+    if value == 0 and sections > 2:
+        return 2
+    return 0
+
+
 def _number(value: float, number_format: str) -> str:
     stored = str(value) if isinstance(value, int) else f"{value:.{_SIGNIFICANT_DIGITS}g}"
-    sections = number_format.split(";")  # For positive numbers, negative ones and zero.
-    section = 1 if value < 0 and len(sections) > 1 else 2 if value == 0 and len(sections) > 2 else 0
+    sections = number_format.split(";")
+    section = _section_for(value, len(sections))
     has_condition = re.search(r"\[[<>=]", number_format)
     pattern = None if has_condition or len(number_format) > _LONGEST_FORMAT else _pattern(sections[section])
     if pattern is None:
@@ -58,7 +70,10 @@ def _number(value: float, number_format: str) -> str:
 
 @lru_cache(maxsize=256)
 def _pattern(section: str) -> _Pattern | None:
-    """None for all but one run of digits with text around it: a fraction, say, or a telephone number."""
+    """Reads a number format that is one run of digits with text around it.
+
+    Any other, such as a fraction or a telephone number, gives None.
+    """
     prefix, digits, suffix, scale = "", "", "", 1
     for token in _TOKEN.finditer(section):
         if token["unknown"] or (token["digits"] and digits):

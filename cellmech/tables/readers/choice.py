@@ -7,7 +7,7 @@ from cellmech.tables.names import fold, listed, quoted
 
 
 def choose(names: Sequence[str], wanted: str | int | None, noun: str) -> int:
-    """The index of the one that `--sheet` names or numbers. Without it, there must be only one."""
+    """Finds the index of the sheet or table that `--sheet` names or numbers. Without it, there must be only one."""
     if not names:
         raise InputError(f"It holds no {noun}. Check the file, and that its extension matches its format.")
     if wanted is None and len(names) == 1:

@@ -59,7 +59,7 @@ def _one_character(delimiter: str | None) -> str | None:
 
 
 def _dialect(text: str, delimiter: str | None) -> tuple[str, str | None]:
-    """The delimiter, and the escape character if there is one."""
+    """Finds the delimiter, and the escape character if there is one."""
     sample = text[:_SAMPLE_CHARACTERS]
     sniffed = Detector().detect(sample, delimiters=delimiter or _DELIMITERS, method="consistency")
     delimiter = delimiter or (sniffed.delimiter if sniffed else None)
@@ -92,7 +92,7 @@ def _parse(text: str, delimiter: str, escape: str | None) -> Iterator[list[str]]
 
 
 def _drop_wrapping(grid: Grid) -> None:
-    """Excel's separator hint and a pasted code fence are neither a title nor a row."""
+    """Removes Excel's separator hint and a pasted code fence, which are neither a title nor a row."""
     rows = grid.filled_rows()
     for row in {*rows[:1], *rows[-1:]}:
         if len(grid.rows[row]) == 1 and _WRAPPING.fullmatch(grid.text(row, 0)):
@@ -100,7 +100,10 @@ def _drop_wrapping(grid: Grid) -> None:
 
 
 def _refuse_ambiguous_tsv(text: str) -> None:
-    """Some programs quote tab-separated cells, and others escape with backslashes and leave quotes alone."""
+    """Refuses a TSV file whose quotes or backslashes can be read in two ways.
+
+    Some programs quote tab-separated cells, and others escape with backslashes and leave quotes alone.
+    """
     remedy = "Use a CSV, xlsx or JSON copy of the table."
     escape = _TSV_ESCAPE.search(text)
     if escape and "\\" not in _TSV_ESCAPE.sub("", text):
@@ -114,7 +117,10 @@ def _refuse_ambiguous_tsv(text: str) -> None:
 
 
 def _refuse_rival_delimiter(text: str, delimiter: str, start: int) -> None:
-    """The sniffer names a winner even when a usual delimiter makes an even table of the same rows."""
+    """Refuses a file that another usual delimiter also cuts into an even table.
+
+    The sniffer names a winner even then.
+    """
     for rival in ",;\t".replace(delimiter, ""):
         rows = islice(csv.reader(io.StringIO(text), delimiter=rival), start, start + _ROWS_COMPARED)
         with suppress(csv.Error):

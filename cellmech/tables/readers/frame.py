@@ -26,7 +26,10 @@ def read(frame: pd.DataFrame) -> Table:
 
 
 def _is_meaningful(index: pd.Index) -> bool:
-    """Unnamed integers are row numbers, even after sorting or filtering has shuffled them."""
+    """Says whether an index names its rows.
+
+    Unnamed integers are only row numbers, even after sorting or filtering has shuffled them.
+    """
     return index.name is not None or not pd.api.types.is_integer_dtype(index.dtype)
 
 

@@ -34,7 +34,7 @@ class Grid:
                 self.put(row, column, text)
 
     def merge(self, block: Merge) -> None:
-        """Spread the text of the block's first cell over all of it."""
+        """Spreads the text of the block's first cell over all of it."""
         self._merged_cells += (block.bottom - block.top + 1) * (block.right - block.left + 1)
         check_cells(self._merged_cells)
         text = self.text(block.top, block.left)
@@ -48,18 +48,18 @@ class Grid:
         return self.rows.get(row, {}).get(column, "")
 
     def block(self, row: int, column: int) -> Merge:
-        """The merged block that a cell lies in, or the cell alone."""
+        """Returns the merged block that a cell lies in, or the cell alone."""
         return self._merges.get((row, column)) or Merge(row, column, row, column)
 
     def blocks(self, row: int) -> list[Merge]:
-        """A row's cells that have text, from left to right, with a merged block counted once."""
+        """Lists a row's cells that have text, from left to right, with a merged block counted once."""
         return list(dict.fromkeys(self.block(row, column) for column in sorted(self.rows[row])))
 
     def filled_rows(self) -> list[int]:
         return sorted(row for row, cells in self.rows.items() if cells)
 
     def filled_columns(self, rows: Iterable[int]) -> list[int]:
-        """The columns where some text starts. One that only merged blocks reach into adds nothing."""
+        """Lists the columns where some text starts. One that only merged blocks reach into adds nothing."""
         return sorted({self.block(row, column).left for row in rows for column in self.rows[row]})
 
     def merges(self) -> list[Merge]:

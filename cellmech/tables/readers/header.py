@@ -12,7 +12,7 @@ _REMEDY = "Pass --header-row with the number of the row that names the columns"
 
 
 def find_header(grid: Grid, header_row: int | None) -> list[int]:
-    """The header's rows, outermost level first. All that lies above them is the title."""
+    """Finds the header's rows, outermost level first. All that lies above them is the title."""
     rows = grid.filled_rows()
     if not rows:
         raise InputError("It holds no cells. Check that the table was saved.")
@@ -33,7 +33,7 @@ def find_header(grid: Grid, header_row: int | None) -> list[int]:
 
 
 def _title_length(grid: Grid, rows: list[int]) -> int:
-    """How many rows are lines of a title: those at the top that hold a single text."""
+    """Counts the rows that are lines of a title: those at the top that hold a single text."""
     first_wide = next((index for index, row in enumerate(rows) if len(grid.blocks(row)) > 1), None)
     if not first_wide:
         return 0

@@ -7,7 +7,7 @@ from cellmech.tables.table import Merge, Table, join_path
 
 
 def to_table(grid: Grid, header: list[int]) -> Table:
-    """`header` holds the grid's header rows, from `find_header`."""
+    """Makes a table of a grid. `header` holds the grid's header rows, from `find_header`."""
     rows = grid.filled_rows()
     body = [row for row in rows if row > header[-1]]
     columns = grid.filled_columns(header + body)
@@ -32,16 +32,11 @@ def _title(grid: Grid, rows: list[int]) -> str:
 
 
 def _body_merges(grid: Grid, body: list[int], columns: list[int]) -> list[Merge]:
-    """The grid's merges, renumbered for the rows and columns that were kept."""
-    moved = (
-        Merge(
-            bisect_left(body, top),
-            bisect_left(columns, left),
-            bisect_right(body, bottom) - 1,
-            bisect_right(columns, right) - 1,
-        )
-        for top, left, bottom, right in grid.merges()
-    )
-    return [
-        block for block in moved if block.top <= block.bottom and block.left <= block.right and block[:2] != block[2:]
-    ]
+    """Renumbers the grid's merges for the rows and columns that were kept."""
+    merges = []
+    for top, left, bottom, right in grid.merges():
+        rows = range(bisect_left(body, top), bisect_right(body, bottom))
+        kept = range(bisect_left(columns, left), bisect_right(columns, right))
+        if len(rows) * len(kept) > 1:
+            merges.append(Merge(rows[0], kept[0], rows[-1], kept[-1]))
+    return merges

@@ -77,7 +77,10 @@ def _find_tables(text: str) -> list[_Found]:
 
 
 def _end(lines: list[str], end: int) -> int:
-    """Markdown ends a table at a blank line, which would silently lose the rows after it."""
+    """Finds where a table's lines end, looking past blank ones.
+
+    Markdown ends a table at a blank line, which would silently lose the rows after it.
+    """
     while end < len(lines) and lines[end].lstrip()[:1] in ("", "|"):
         end += 1
     return end

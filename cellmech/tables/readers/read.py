@@ -49,11 +49,11 @@ def read_table(
     header_row: int | None = None,
     key: str | None = None,
 ) -> Table:
-    """Read a CSV, TSV, xlsx, Markdown, HTML, JSON or JSON Lines file, or a pandas DataFrame, as text.
+    """Reads a CSV, TSV, xlsx, Markdown, HTML, JSON or JSON Lines file, or a pandas DataFrame, as text.
 
-    `sheet` picks one of a file's sheets or tables, by name or by number from 1. `header_row` counts from
-    1, as a spreadsheet shows it. `key` names the column of row headers, by default the first. A file that
-    could mean two things raises an `InputError` that names the option that settles it.
+    `sheet` picks one of a file's sheets or tables, by name or by number from 1. `header_row` counts from 1, as a
+    spreadsheet shows it. `key` names the column of row headers, by default the first. A file that could mean two things
+    raises an `InputError` that names the option that settles it.
     """
     if header_row is not None and (not isinstance(header_row, int) or header_row < 1):
         raise InputError(f"--header-row is {header_row!r}. Pass a row's number, counting from 1.")

@@ -96,7 +96,7 @@ def _from_records(records: list[dict[str, Any]]) -> Table:
 
 
 def _from_header_and_rows(data: dict[str, Any]) -> Table:
-    """Taken exactly as given, blank rows and spaces too, so that a printed table reads back the same."""
+    """Takes the cells exactly as given, blank rows and spaces too, so that a printed table reads back the same."""
     header, rows = data["header"], data["rows"]
     check_cells(len(header) * (len(rows) + 1))
     if not header:
@@ -109,14 +109,16 @@ def _from_header_and_rows(data: dict[str, Any]) -> Table:
 
 
 def _cell(value: Any) -> str:
-    text = "" if value is None else str(value) if isinstance(value, str) else _as_json(value, depth=1)
+    if value is None:
+        return ""
+    text = str(value) if isinstance(value, str) else _as_json(value, depth=1)
     if _SURROGATE.search(text):
         raise InputError(f"{quoted(text)} holds half of a surrogate pair. Correct its \\u escape.")
     return text
 
 
 def _as_json(value: Any, depth: int) -> str:
-    """Like `json.dumps`, which would put quotes around the numbers that are kept as text."""
+    """Writes a value as JSON. `json.dumps` would put quotes around the numbers that are kept as text."""
     check_nesting(depth)
     if isinstance(value, list):
         return "[" + ", ".join(_as_json(item, depth + 1) for item in value) + "]"

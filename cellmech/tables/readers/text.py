@@ -9,7 +9,7 @@ _REMEDY = "Name its encoding, such as --encoding cp1252 or --encoding utf-16, or
 
 
 def read_text(path: Path, encoding: str | None) -> str:
-    """The file's text without a byte-order mark, and with every line ending in a line feed."""
+    """Reads the file's text without a byte-order mark, and with every line ending in a line feed."""
     check_limit(path.stat().st_size, MAX_FILE_BYTES, "bytes")
     encoding = encoding or "UTF-8"
     try:

@@ -78,7 +78,7 @@ def _grid(table: Element) -> Grid:
 
 
 def _tidy_headers(grid: Grid) -> Grid:
-    """Take the mark off rows of <th> that cannot be the header."""
+    """Takes the header's mark off rows of <th> that cannot be the header."""
     rows = grid.filled_rows()
     first = min(grid.marked_headers, default=0)
     if any(row < first and len(grid.blocks(row)) > 1 for row in rows):  # Totals, below plain rows.
@@ -89,7 +89,7 @@ def _tidy_headers(grid: Grid) -> Grid:
 
 
 def _sections(table: Element) -> list[list[Element]]:
-    """The table's rows by section, in the order shown: the head first and the foot last."""
+    """Lists the table's rows by section, in the order shown: the head first and the foot last."""
     sections: list[tuple[str, list[Element]]] = []
     for child in _shown(table, "thead", "tbody", "tfoot", "tr"):
         if child.tag != "tr":
@@ -103,7 +103,7 @@ def _sections(table: Element) -> list[list[Element]]:
 
 
 def _shown(parent: Element, *tags: str) -> Iterator[Element]:
-    """The visible children with these tags, looking through wrappers such as <form>."""
+    """Finds the visible children with these tags, looking through wrappers such as <form>."""
     for child in parent:
         if _is_hidden(child) or child.tag in ("table", "caption"):
             continue
@@ -143,13 +143,17 @@ def _caption(table: Element) -> str:
 
 
 def _text(element: Element) -> str:
-    """The text that a browser shows: tags break lines, and spacing in the source does not."""
+    """Returns the text that a browser shows: tags break lines, and spacing in the source does not."""
     lines = (_SOURCE_SPACE.sub(" ", line).strip() for line in "".join(_pieces(element)).split("\n"))
     return "\n".join(filter(None, lines))
 
 
 def _pieces(element: Element) -> Iterator[str]:
-    edge = "\n" if element.tag in _LINE_BREAKING else " " if element.tag in ("td", "th") else ""
+    edge = ""
+    if element.tag in _LINE_BREAKING:
+        edge = "\n"
+    elif element.tag in ("td", "th"):
+        edge = " "
     yield edge + (element.text or "").replace("\n", " ")
     for child in element:
         if not _is_hidden(child):

@@ -95,7 +95,7 @@ def _choose_sheet(sheets: list[ReadOnlyWorksheet], wanted: str | int | None) -> 
 
 
 def _may_hold_table(sheet: ReadOnlyWorksheet) -> bool:
-    """False for an empty sheet, or one with only a line or a column of notes."""
+    """Says whether a sheet has text in several rows and several columns, and so more than a few notes."""
     rows, columns = set(), set()
     for cell in _SheetParser(sheet).filled_cells():
         rows.add(cell.row)

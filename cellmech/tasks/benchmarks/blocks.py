@@ -13,12 +13,12 @@ def cells_of(block: Merge) -> list[Cell]:
 
 
 def block_origins(blocks: Iterable[Merge]) -> dict[Cell, Cell]:
-    """Each merged cell, with the top left cell of its block."""
+    """Maps each merged cell to the top left cell of its block."""
     return {cell: (block.top, block.left) for block in blocks for cell in cells_of(block)}
 
 
 def uniform_blocks(rows: Sequence[Sequence[str]], candidates: Iterable[Merge]) -> list[Merge]:
-    """The candidates that cover several cells of one text. Of two that overlap, the first is kept."""
+    """Keeps the candidates that cover several cells of one text. Of two that overlap, the first is kept."""
     kept = []
     taken: set[Cell] = set()
     for block in candidates:

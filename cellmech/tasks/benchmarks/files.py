@@ -29,7 +29,7 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The numbered lines that are not blank."""
+    """Reads the lines that are not blank, each with its number."""
     # Not splitlines(), which also breaks at separators that occur inside cells, such as U+2028.
     numbered = enumerate(read_text(path).split("\n"), start=1)
     lines = [(number, line) for number, line in numbered if line.strip(" ")]
@@ -39,7 +39,7 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 
 def rectangle(path: Path, rows: Sequence[NumberedRow], separator: str) -> list[list[str]]:
-    """The cells of a delimited file, header first, checked for a constant width."""
+    """Returns the cells of a delimited file, header first, and refuses rows of unequal width."""
     # A single column means that the file was saved again with some other separator.
     if not rows or len(rows[0][1]) < 2:
         raise malformed(path, rows[0][0] if rows else 1, f"a header of names separated by {separator!r}")
@@ -54,7 +54,7 @@ def rectangle(path: Path, rows: Sequence[NumberedRow], separator: str) -> list[l
 
 
 def split_lines(path: Path, separator: str) -> list[NumberedRow]:
-    """The rows of a delimited file that has no quoting."""
+    """Reads the rows of a delimited file that has no quoting."""
     return [(number, line.split(separator)) for number, line in read_lines(path)]
 
 
@@ -102,7 +102,7 @@ def is_file_name(value: object) -> bool:
 
 
 def by_id(records: Iterable[Record]) -> dict[str, Record]:
-    """Records in file order, under their `id` field."""
+    """Indexes records by their `id` field, in file order, and refuses an id that occurs twice."""
     indexed: dict[str, Record] = {}
     for record in records:
         first = indexed.setdefault(record.text("id"), record)
@@ -131,7 +131,7 @@ def _parse_object(path: Path, line: int, text: str) -> Record:
 
 
 def read_tsv(path: Path, columns: Sequence[str]) -> list[Record]:
-    """The rows of an unquoted TSV file whose header includes `columns`."""
+    """Reads the rows of an unquoted TSV file whose header includes `columns`."""
     rows = split_lines(path, "\t")
     header_line, header = rows[0]
     if any(header.count(name) != 1 for name in columns):

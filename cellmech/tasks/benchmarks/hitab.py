@@ -34,5 +34,5 @@ def _is_answer_item(item: object) -> bool:
 
 
 def _text(item: str | float) -> str:
-    """An answer as a person would write it: 2008 for 2008.0, and 0.00005 for 5e-05."""
+    """Writes an answer as a person would: 2008 for 2008.0, and 0.00005 for 5e-05."""
     return item if isinstance(item, str) else f"{Decimal(repr(item)):f}".removesuffix(".0")

@@ -30,7 +30,7 @@ class _Sheet:
         return self.texts[row][column]
 
     def labels(self, cells: list[Cell]) -> list[str]:
-        """The text of the cells that have any, counting a merged region once."""
+        """Lists the text of the cells that have any, counting a merged region once."""
         return [text for text in map(self.text, dict.fromkeys(map(self.origin, cells))) if text.strip()]
 
 
@@ -49,10 +49,10 @@ def read_hitab_table(path: Path) -> Table:
     corner = sheet.labels([(row, column) for column in range(stub_width) for row in range(header_height)])
     value_columns = range(stub_width, width)
     paths = [corner, *(_column_path(sheet, column, above[column]) for column in value_columns)]
-    rows = [
-        [_row_header(sheet, row, beside[row]), *(sheet.text((row, column)) for column in value_columns)]
-        for row in range(header_height, height)
-    ]
+    rows = []
+    for row in range(header_height, height):
+        values = [sheet.text((row, column)) for column in value_columns]
+        rows.append([_row_header(sheet, row, beside[row]), *values])
     return Table(
         [join_path(levels) for levels in paths],
         rows,
@@ -70,7 +70,7 @@ def _column_path(sheet: _Sheet, column: int, tree_cells: list[Cell]) -> list[str
 
 
 def _row_header(sheet: _Sheet, row: int, tree_cells: list[Cell]) -> str:
-    """The levels that only the tree gives this row, then those in its header columns.
+    """Names a row by the levels that only the tree gives it, and then by those in its header columns.
 
     A level that stands in one of the row's data columns stays there, unless the row has no other name.
     """
@@ -80,7 +80,7 @@ def _row_header(sheet: _Sheet, row: int, tree_cells: list[Cell]) -> str:
 
 
 def _body_blocks(sheet: _Sheet, regions: list[Merge]) -> Iterator[Merge]:
-    """Where the body's regions fall once the header columns have become one."""
+    """Finds where the body's regions fall once the header columns have become one."""
     for region in regions:
         top, bottom = region.top - sheet.header_height, region.bottom - sheet.header_height
         left, right = (max(column - sheet.stub_width + 1, 0) for column in (region.left, region.right))
@@ -92,7 +92,7 @@ def _body_blocks(sheet: _Sheet, regions: list[Merge]) -> Iterator[Merge]:
 
 
 def _regions(record: files.Record, texts: list[list[str]], header_height: int) -> list[Merge]:
-    """The merged regions, clipped to the grid, less any that would hide text or overlap another."""
+    """Reads the merged regions, clipped to the grid, less any that would hide text or overlap another."""
     expected = f"a list of objects with the integers {', '.join(_BOUNDS)}"
     regions = []
     taken: set[Cell] = set()
@@ -109,7 +109,7 @@ def _regions(record: files.Record, texts: list[list[str]], header_height: int) -
 
 
 def _tree_cells(record: files.Record, name: str, sheet: _Sheet, axis: int) -> dict[int, list[Cell]]:
-    """For each row (axis 0) or column (axis 1), its nodes and their ancestors, outermost first."""
+    """Lists, for each row (axis 0) or column (axis 1), its nodes and their ancestors, outermost first."""
     expected = "a tree whose nodes have 'children', and a 'row_index' and 'column_index' within 'texts'"
     rows, columns = range(len(sheet.texts)), range(len(sheet.texts[0]))
     cells: dict[int, list[Cell]] = defaultdict(list)

@@ -18,13 +18,13 @@ def ascii_punctuation(text: str) -> str:
 
 
 def unquote(text: str) -> str:
-    """The text inside double quotes, if one pair encloses all of it."""
+    """Takes off a pair of double quotes that encloses all of the text."""
     enclosed = text.count('"') == 2 and text[0] == text[-1] == '"'
     return text[1:-1] if enclosed else text
 
 
 def normalise(text: str) -> str:
-    """The string by which WikiTableQuestions and HiTab compare answers."""
+    """Makes the string by which WikiTableQuestions and HiTab compare answers."""
     letters = (char for char in unicodedata.normalize("NFKD", text) if unicodedata.category(char) != "Mn")
     text = ascii_punctuation("".join(letters))
     while (shorter := unquote(_TRAILING_NOTE.sub("", text.strip()).strip())) != text:
@@ -33,7 +33,7 @@ def normalise(text: str) -> str:
 
 
 def parse_number(text: str) -> float | None:
-    """The finite number that the text is as it stands. "Nan" and "Infinity" are names, and "1_0" a code."""
+    """Reads the text, as it stands, as a finite number. "Nan" and "Infinity" are names, and "1_0" a code."""
     try:
         number = float(text)
     except ValueError:

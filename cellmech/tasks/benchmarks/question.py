@@ -48,27 +48,26 @@ class Question:
 
     @cached_property
     def answer_cell(self) -> tuple[int, int] | None:
-        """The (row, column) of the only body cell or merged block that would be scored as the answer.
+        """Finds the (row, column) of the only body cell or merged block that would be scored as the answer.
 
-        This goes by text. WikiTableQuestions has many counts, which often equal some row's number, so there a
-        question that may ask for one has no cell.
+        This goes by text. WikiTableQuestions has many counts, which often equal some row's number, so there a question
+        that may ask for one has no cell.
         """
         if self.table is None or len(self.answers) != 1 or self.source in ("tabfact", "gsm8k"):
             return None
         if self.source == "wtq" and self.answers[0].isdecimal() and _COUNTING.search(self.question):
             return None
         origins = block_origins(self.table.merges)
-        matches = {
-            origins.get((row, column), (row, column))
-            for row, cells in enumerate(self.table.rows)
-            for column, text in enumerate(cells)
-            if text.strip() and is_correct(self, [text])
-        }
+        matches = set()
+        for row, cells in enumerate(self.table.rows):
+            for column, text in enumerate(cells):
+                if text.strip() and is_correct(self, [text]):
+                    matches.add(origins.get((row, column), (row, column)))
         return matches.pop() if len(matches) == 1 else None
 
 
 def is_correct(question: Question, predicted: Sequence[str]) -> bool:
-    """Whether the answer items taken from a response are right, by the rule of the question's benchmark."""
+    """Says whether the answer items taken from a response are right, by the rule of the question's benchmark."""
     items = _as_items(predicted, "predicted")
     if question.source == "wtq":
         return scoring.wtq_matches(question.answers, question.canonical, items)

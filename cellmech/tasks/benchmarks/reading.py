@@ -22,10 +22,10 @@ BENCHMARKS = tuple(_READERS)
 
 
 def read_benchmark(name: str, folder: str | Path, n: int | None = None, seed: int = 0) -> list[Question]:
-    """The test questions of a benchmark, from the root folder of its upstream repository.
+    """Reads the test questions of a benchmark from the root folder of its upstream repository.
 
-    Without `n`, all of them in file order. With it, the first `n` of a seeded shuffle, so that a smaller
-    sample is the start of a larger one.
+    Without `n`, all of them in file order. With it, the first `n` of a seeded shuffle, so that a smaller sample is the
+    start of a larger one.
     """
     if name not in _READERS:
         raise InputError(f"Unknown benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")

@@ -38,7 +38,7 @@ class _WtqItem(NamedTuple):
 
 
 def wtq_matches(gold: Sequence[str], canonical: Sequence[str], predicted: Sequence[str]) -> bool:
-    """Compare as sets. A gold item's number or date comes from `canonical`, a prediction's from itself."""
+    """Compares the items as sets. A gold item's number or date comes from `canonical`, a prediction's from itself."""
     wanted = _distinct_items(zip(gold, canonical or gold, strict=True))
     given = _distinct_items((text, text) for text in predicted)
     return len(wanted) == len(given) and all(any(map(item.matches, given)) for item in wanted)
@@ -83,7 +83,7 @@ class _Amount(NamedTuple):
 
 
 def aitqa_matches(gold: str, predicted: str) -> bool:
-    """The same text, or the same amount. A unit may be left out, but a sign may not."""
+    """Says whether two answers are the same text or the same amount. A unit may be left out, but a sign may not."""
     gold, predicted = _plain(gold), _plain(predicted)
     wanted, given = _amount(gold), _amount(predicted)
     if wanted is None or given is None:
@@ -116,12 +116,15 @@ def tabfact_matches(gold: str, predicted: str) -> bool:
 
 
 def gsm8k_answer(text: str) -> str | None:
-    """The first number that directly follows `#### `, without its commas, or None if there is none."""
+    """Finds the first number that directly follows `#### `, without its commas, or None if there is none."""
     match = _GSM8K_ANSWER.search(text)
     return match[1].replace(",", "") if match else None
 
 
 def gsm8k_matches(gold: str, predicted: str) -> bool:
-    """Both are what follows the marker. They are compared as strings, so 18.0 is not 18."""
+    """Says whether two answers, each as it follows the marker, are the same.
+
+    They are compared as strings, so 18.0 is not 18.
+    """
     wanted, given = (gsm8k_answer(_GSM8K_MARKER + text.strip()) for text in (gold, predicted))
     return given is not None and given == wanted

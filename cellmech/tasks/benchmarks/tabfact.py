@@ -21,10 +21,8 @@ def read_tabfact(folder: Path) -> list[Question]:
         path = folder / "data/all_csv" / name
         header, *rows = files.rectangle(path, files.split_lines(path, "#"), "#")
         table = Table(header, rows, title=caption)
-        questions += [
-            Question(f"{name}:{position}", "tabfact", statement, (str(label),), table)
-            for position, (statement, label) in enumerate(zip(statements, labels, strict=True))
-        ]
+        for position, (statement, label) in enumerate(zip(statements, labels, strict=True)):
+            questions.append(Question(f"{name}:{position}", "tabfact", statement, (str(label),), table))
     if not questions:
         raise files.malformed(examples.path, 1, f"at least one statement, as {{table file: {_ENTRY}}}")
     return questions

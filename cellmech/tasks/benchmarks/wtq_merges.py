@@ -56,7 +56,7 @@ class _CellParser(HTMLParser):
 
 
 def merges_from_html(html: str, rows: Sequence[Sequence[str]]) -> list[Merge]:
-    """The blocks of `rows`, the CSV's body, that are one cell in the HTML."""
+    """Finds the blocks of `rows`, the CSV's body, that are one cell in the HTML."""
     if not re.search(r"(?:row|col)span", html, re.IGNORECASE):
         return []
     parser = _CellParser()
@@ -83,7 +83,7 @@ def _span(attribute: str) -> int:
 
 
 def _expand(rows: list[list[_HtmlCell]]) -> list[list[_HtmlCell]]:
-    """The rows with each cell repeated in every place that it spans."""
+    """Lays out the rows, with each cell repeated in every place that it spans."""
     grid: list[dict[int, _HtmlCell]] = [{} for _ in rows]
     for top, cells in enumerate(rows):
         left = 0
@@ -96,7 +96,7 @@ def _expand(rows: list[list[_HtmlCell]]) -> list[list[_HtmlCell]]:
 
 
 def _key(text: str) -> str:
-    """What a cell's two forms share: they differ in spacing and in which footnote marks they keep."""
+    """Strips spacing and footnote marks, in which a cell's CSV and HTML forms differ."""
     return re.sub(r"\[[^\]]*\]|\s", "", text)
 
 
