@@ -2,19 +2,27 @@ PYTHON ?= python3
 VENV ?= .venv
 HOOKED = $(VENV)-hooked
 SOURCES = pyproject.toml constraints.txt
+# A file stays on one worker, so that its fixtures are made once.
+PYTEST = pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-hooked lint wheel benchmarks
+.PHONY: demo test test-slow test-hooked lint wheel benchmarks
 
 demo: $(VENV)/installed
 	$(VENV)/bin/cellmech study --out runs/demo
 
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(VENV)/bin/$(PYTEST) -m "not slow"
 
-# The tests that run a model, again on transformer-lens 3's HookedTransformer. The three files left out test
-# what is built on the results.
+# The tests that take long, or need a trained model.
+test-slow: $(VENV)/installed
+	$(VENV)/bin/$(PYTEST) -m slow
+
+# The tests that run a model, quick or slow, again on transformer-lens 3's HookedTransformer.
 test-hooked: $(HOOKED)/installed
-	OMP_NUM_THREADS=1 $(HOOKED)/bin/pytest -m model --ignore tests/claims --ignore tests/docs/test_examples.py
+	$(HOOKED)/bin/$(PYTEST) -m model
+
+# A process for each core is faster than threads, on models this small.
+test test-slow test-hooked: export OMP_NUM_THREADS = 1
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

@@ -53,17 +53,33 @@ def test_python_examples(page, workspace, monkeypatch, request):
     assert len(names) > 2
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any("cellmech " in block for block in blocks(page, "sh"))])
-def test_commands(page, workspace, folder_of, random_study):
-    model = folder_of("llama", initializer_range=0.3)
-    shutil.copytree(random_study, "runs/demo", ignore=shutil.ignore_patterns("records"))
+def commands(page):
+    """The page's shell lines that call cellmech."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    for _, *arguments in (
-        shlex.split(MODEL.sub(model, line), comments=True) for line in lines if line.startswith("cellmech ")
-    ):
+    return [line for line in lines if line.startswith("cellmech ")]
+
+
+def run_commands(page, model):
+    for line in commands(page):
+        _, *arguments = shlex.split(MODEL.sub(model, line), comments=True)
         if arguments[0] in ("study", "explain", "circuit") and "--model" not in arguments:
             arguments += ["--model", model]
         assert main(arguments) == 0, arguments
+
+
+PAGES_ON_THE_DEMO = [page for page in PAGES if any("runs/demo" in line for line in commands(page))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in PAGES_ON_THE_DEMO])
+def test_commands(page, workspace, folder_of):
+    run_commands(page, folder_of("llama", initializer_range=0.3))
+
+
+@pytest.mark.parametrize("page", PAGES_ON_THE_DEMO)
+def test_commands_that_read_the_demo(page, workspace, folder_of, random_study):
+    shutil.copytree(random_study, "runs/demo", ignore=shutil.ignore_patterns("records"))
+    run_commands(page, folder_of("llama", initializer_range=0.3))
 
 
 def test_the_reference_lists_every_public_name_command_and_flag():
