@@ -1,6 +1,8 @@
 """The machinery under every analysis: batching, exclusions, progress, stored records and provenance."""
 
+import copy
 import json
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cache
@@ -16,7 +18,7 @@ from cellmech.analyses.workspace import Pending, workspace_for
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import describe
 from cellmech.engine.runner import OutOfMemoryError
-from cellmech.errors import Excluded, InputError
+from cellmech.errors import CellmechWarning, Excluded, InputError
 from cellmech.hashing import digest
 from cellmech.results import intervals
 from cellmech.results.records import Record, Records
@@ -41,22 +43,59 @@ def _as_record(measured: Measured) -> Record:
 
 
 class Analysis:
-    """One call of an analysis. `settings` must hold all that changes a record, upstream choices included.
+    """One call of an analysis, which has two steps. `prepare(item)` tokenises, gives something whose length is
+    its tokens, and may raise `Excluded`. `measure(batch)` runs the model on a list of those.
 
-    An analysis has two steps. `prepare(item)` tokenises, gives something whose length is its tokens, and
-    may raise `Excluded`. `measure(batch)` runs the model on a list of those.
+    `settings` must hold all that changes a record, upstream choices included, since stored records are keyed by
+    them. They are frozen: `with_settings` makes an analysis that has more, and `describe_result` takes what changes
+    no record. A program that writes to them all the same is obeyed, since ignoring the write could hand it the
+    records of other settings. It is warned if records have been made by then.
     """
 
     def __init__(self, model: Model, kind: str, memory: int | None = None, **settings: Any) -> None:
         workspace = workspace_for(model, memory)
         self.runner, self._store, self._shard = workspace.runner, workspace.store, workspace.shard
         self.adapter, self.encoder = self.runner.adapter, self.runner.encoder
-        self.kind, self.settings = kind, settings
+        self.kind = kind
+        self.settings: Mapping[str, Any] = settings
+        self._described: dict[str, Any] = {}
+        self._settings_in_use: dict[str, str] | None = None
         self.model = describe(model)
         self.excluded: dict[str, str] = {}
         self.notes: dict[str, Any] = {}
         self.layers = range(self.adapter.n_layers)
         self.head_axes = {"layer": self.layers, "head": range(self.adapter.n_heads)}
+
+    def with_settings(self, **settings: Any) -> "Analysis":
+        """Make an analysis with further settings, such as those that had to be checked against the model first.
+        This one keeps its own settings, and the two share their runner, exclusions, notes and description.
+        """
+        extended = copy.copy(self)
+        extended.settings = {**self.settings, **settings}
+        extended._settings_in_use = None
+        return extended
+
+    def describe_result(self, **settings: Any) -> None:
+        """List among the result's settings some that change no record, such as how the records are averaged.
+        They are part of no key, whenever they are given.
+        """
+        if keyed := sorted(settings.keys() & self.settings.keys()):
+            raise InputError(f"Records are keyed by {', '.join(keyed)}; use with_settings for another value.")
+        self._described |= settings
+
+    def _hold_settings(self) -> None:
+        """Remember the settings as they are, and warn if they have been written to since the last pass."""
+        before, now = self._settings_in_use, {name: repr(value) for name, value in self.settings.items()}
+        self._settings_in_use = now
+        if before is None or before == now:
+            return
+        changed = sorted(name for name in before | now if before.get(name) != now.get(name))
+        warnings.warn(
+            f"The {self.kind} analysis set {', '.join(changed)} after it made records, so they are not keyed by "
+            "that. Use with_settings for what changes a record, and describe_result for what does not.",
+            CellmechWarning,
+            stacklevel=4,
+        )
 
     def _depends(self, key: Any) -> str:
         """A record is reused only by the version that made it, since scoring and wording may change."""
@@ -72,7 +111,10 @@ class Analysis:
     ) -> Iterator[tuple[list[ItemT], list[Prepared]]]:
         """Prepared items, as many at a time as fit when each holds `traces` full traces."""
         ready: list[tuple[ItemT, Prepared]] = []
-        quiet = None if self._store is None or self._shard.total > 1 else not items
+        # With None, tqdm shows the bar only on a terminal. An unsharded study shows it in a log too.
+        quiet = None
+        if self._store is not None and self._shard.total == 1:
+            quiet = not items
         with tqdm(total=len(items), desc=name, unit="example", leave=False, disable=quiet) as bar:
             for index, item in enumerate(items):
                 try:
@@ -115,13 +157,16 @@ class Analysis:
         """A record for each item. Analyses that give the same `name` and `key` share their records; `key`
         is the settings unless given.
         """
+        self._hold_settings()
         if len({item.id for item in items}) < len(items):
             raise InputError(
                 "Two examples have the same id, so one would be counted twice. Drop it, or run each kind apart."
             )
         name, store = name or self.kind, self._store
         depends = self._depends(key)
-        keys = {item.id: digest(depends, item, getattr(item, "prompt", None)) for item in items} if store else {}
+        keys: dict[str, str] = {}
+        if store:
+            keys = {item.id: digest(depends, item, getattr(item, "prompt", None)) for item in items}
         found: dict[str, Record] = {}
 
         def missing(wanted: Sequence[ItemT]) -> list[ItemT]:
@@ -143,7 +188,10 @@ class Analysis:
                 keep(item, record)
         if missing(items):
             raise Pending
+        return self._gather(items, found)
 
+    def _gather(self, items: Sequence[ItemT], found: Mapping[str, Record]) -> Records:
+        """Put the items' records in their order, and note why any item was left out."""
         records = Records()
         self.excluded |= getattr(items, "excluded", {})
         for item in items:
@@ -168,15 +216,18 @@ class Analysis:
         key: Any = None,
     ) -> Record:
         """Fold the items into running sums with `update`, and keep only what `finish` makes of them."""
+        self._hold_settings()
         name, store = f"{name or self.kind}-fit", self._store
         stored = digest(self._depends(key), items) if store else ""
         if store is None or (fitted := store.get(name, stored)) is None:
             if store and not self._shard.fits(stored):
                 raise Pending
             left_out: dict[str, str] = {}
-            for _, prepared in self._batches(
-                name, items, prepare, 1, lambda item, reason: left_out.update({item.id: str(reason)})
-            ):
+
+            def exclude(item: ItemT, reason: Excluded) -> None:
+                left_out[item.id] = str(reason)
+
+            for _, prepared in self._batches(name, items, prepare, 1, exclude):
                 update(prepared)
             if len(left_out) == len(items):
                 raise nothing_left("example to fit on", self.excluded | left_out)
@@ -187,10 +238,12 @@ class Analysis:
         return fitted
 
     def _provenance(self, notes: dict[str, Any]) -> dict[str, Any]:
+        self._hold_settings()
+        settings = {**self.settings, **self._described}
         provenance = {
             "model": self.model,
-            "settings": self.settings,
-            "seed": self.settings.get("seed", intervals.SEED),
+            "settings": settings,
+            "seed": settings.get("seed", intervals.SEED),
             "excluded": self.excluded,
             "engine": "packed" if self.runner.packed else "plain",
             "versions": {package: version(package) for package in _PACKAGES},

@@ -98,7 +98,7 @@ def ablate(
         raise InputError("Ablation needs at least one fill, and at least one random set as its control.")
     analysis = Analysis(model, "ablation", fills=fills, controls=controls, seed=seed)
     chosen, reference = take_heads(analysis, heads, top, examples), reference or examples
-    analysis.settings |= {"heads": chosen, "reference": digest(reference) if fills != ["zero"] else None}
+    analysis = analysis.with_settings(heads=chosen, reference=digest(reference) if fills != ["zero"] else None)
     sets = {"chosen": chosen}
     sets |= {f"random {n + 1}": matched_random(chosen, analysis.adapter.n_heads, (seed, n)) for n in range(controls)}
     means = _mean_outputs(analysis, reference) if "mean" in fills else None

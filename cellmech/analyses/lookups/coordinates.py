@@ -156,10 +156,10 @@ def rank_coordinate_heads(
         raise NotApplicableError("This model does not use one RoPE in every layer, so Eq. 5 does not apply.")
     shown = None if heads is None else take_heads(analysis, heads, top, ())
     for_keys, for_queries = split(examples, KEY_SHARE, salt="keys")
+    analysis = analysis.with_settings(keys=digest(for_keys))
     columns, keys = _mean_keys(analysis, for_keys)
     if len(columns) < 2:
         raise NoExamplesError("A diagonal needs tables with at least two value columns; use wider ones.")
-    analysis.settings["keys"] = digest(for_keys)
 
     def prepare(example: Lookup) -> _Prepared:
         tokens, asked = analysis.encoder.encode(example.prompt), [c for c in example.columns if c in columns]

@@ -100,7 +100,7 @@ def patch_index_heads(
         raise InputError("Patching needs at least one random set as its control.")
     analysis = Analysis(model, "index-patching", axis=axis, controls=controls, seed=seed)
     chosen = [take_heads(analysis, heads, top, examples) for heads in (cell_heads, delimiter_heads)]
-    analysis.settings["heads"] = dict(zip(TOKEN_KINDS, chosen, strict=True))
+    analysis = analysis.with_settings(heads=dict(zip(TOKEN_KINDS, chosen, strict=True)))
     sets = [
         [own, *(matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls))] for own in chosen
     ]

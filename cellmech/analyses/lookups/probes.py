@@ -68,7 +68,7 @@ def fit_probes(
         raise InputError(f"Probes are fitted on one format at a time; got {', '.join(formats)}.")
     analysis = Analysis(model, "probes", penalty=penalty, split=split, seed=seed)
     fitted, records = fit_and_score(analysis, examples, "residual")
-    analysis.settings |= {"format": formats[0], "chat": examples[0].chat}
+    analysis.describe_result(format=formats[0], chat=examples[0].chat)
     layers = range(analysis.adapter.n_layers + 1)
     r2, weight = table_r2(records, "errors", layer=layers)
     cap = estimate(
@@ -110,7 +110,7 @@ def apply_probes(model: Model, probes: Result | str | Path, table: Table) -> Res
         coefficients = torch.from_numpy(probes.data["coefficients"].sel(token=kind).to_numpy()).flatten(2)
         predicted = predict(coefficients, features_at(trace, "residual", samples))
         grids.append(_grid_array(on_grid(predicted, samples, grid.shape)).expand_dims(token=[kind]))
-    analysis.settings |= style
+    analysis.describe_result(**style)
     return analysis.result(
         {"predicted": xr.concat(grids, "token"), "example": xr.DataArray([table.id], dims="example")}
     )

@@ -99,7 +99,7 @@ def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> 
     )
     key = [analysis.settings[name] for name in ("penalty", "split", "seed")]
     fitted = _fit(analysis, training, site, key)
-    analysis.settings["fitted_on"] = len(training)
+    analysis.describe_result(fitted_on=len(training))
 
     def measure(batch: list[Grid]) -> list[Measured]:
         traces = analysis.runner.read([grid.tokens for grid in batch])

@@ -176,7 +176,7 @@ def steer(
         if not any(example.cell[1] + shift in example.table.value_columns for example in examples):
             raise InputError(f"A shift of {shift} leaves every table; use wider tables or smaller shifts.")
     fitted, layers = torch.from_numpy(vectors.data["vector"].to_numpy()), vectors.settings["layers"]
-    analysis.settings |= {"layers": layers, "vectors": digest(fitted.numpy()), "normalised": False}
+    analysis = analysis.with_settings(layers=layers, vectors=digest(fitted.numpy()), normalised=False)
     conditions = [c for shift in shifts for c in _conditions(shift, len(fitted), alpha, alphas, compositions)]
 
     def measure_one(item: _Steerable) -> Measured:

@@ -204,7 +204,8 @@ def explain_one(
     """Attention and the lens are read at the position that writes the response's telling token."""
     analysis = Analysis(model, "explanation", format=format)
     runner, encoder = analysis.runner, analysis.encoder
-    chat = analysis.settings["chat"] = chat and bool(encoder.tokenizer.chat_template)
+    chat = chat and bool(encoder.tokenizer.chat_template)
+    analysis = analysis.with_settings(chat=chat)
     attempt = _attempt(encoder, asked, format, chat)
     lookup, tokens = attempt.lookup, attempt.tokens
     (generation,) = generate(runner, [Run(tokens.ids, keep=EVERYTHING)], [attempt.limit])

@@ -147,11 +147,11 @@ def find_circuit(
     ).ids
     choosing, testing = halves([pair for pair in pairs if pair.id in usable], " with a gap of min_gap or more")
 
-    with sweeping.gaps_judged(analysis):
-        estimates = attribute(analysis, choosing, regions, steps)
-        order = by_score(_influence(estimates["estimate_by_example"], estimates["weight"]))
-        circuit = _choose(analysis, choosing, order, estimates["weight"])
-        variables = _test(analysis, testing, circuit, order, estimates["estimate"])
+    judged = sweeping.gaps_judged(analysis)
+    estimates = attribute(judged, choosing, regions, steps)
+    order = by_score(_influence(estimates["estimate_by_example"], estimates["weight"]))
+    circuit = _choose(judged, choosing, order, estimates["weight"])
+    variables = _test(judged, testing, circuit, order, estimates["estimate"])
     return analysis.ranking(
         variables | {name: values for name, values in estimates.items() if "example" not in values.dims},
         by="necessity",

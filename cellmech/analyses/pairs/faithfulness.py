@@ -110,7 +110,8 @@ def measure_faithfulness(
     settings = {"controls": controls, "seed": seed}
     analysis = sweeping.begin(model, "faithfulness", pairs, "noise", min_gap, memory=memory, **settings)
     Regions.of(analysis, pairs)
-    chosen = analysis.settings["heads"] = take_heads(analysis, heads, top, pairs)
+    chosen = take_heads(analysis, heads, top, pairs)
+    analysis = analysis.with_settings(heads=chosen)
     return analysis.result(
         judge(analysis, pairs, chosen), head_sets=with_controls(analysis, chosen), unablated=UNABLATED
     )

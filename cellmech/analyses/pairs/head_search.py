@@ -69,15 +69,15 @@ def search_heads(
     size = abs(estimates["region_estimate"])
     shortlisted = on_head_grid(xr.DataArray(np.ones(shortlist), dims="patch"), listed, size).notnull()
     focus = (size >= FOCUS * size.max("region")) & shortlisted
-    analysis.settings |= {"top": top, "shortlist": shortlist, "sample": sample}
+    analysis.describe_result(top=top, shortlist=shortlist, sample=sample)
 
     def patches(contrast: Contrast) -> list[list[Edit]]:
         spans = regions.spans(contrast.pair)
         where = [[at for n in np.flatnonzero(focus[head]) for at in spans[n]] for head in listed]
         return [contrast.everywhere([head]) for head in listed + sampled] + list(map(contrast.at, listed, where))
 
-    with sweeping.gaps_judged(analysis):
-        effect, gap = sweeping.patched_effects(analysis, used, patches, [listed, sampled, focus.to_numpy()])
+    judged = sweeping.gaps_judged(analysis)
+    effect, gap = sweeping.patched_effects(judged, used, patches, [listed, sampled, focus.to_numpy()])
     checked = len(listed + sampled)
     exact = estimate("effect", on_head_grid(effect[:, :checked], listed + sampled, size), gap)
     focused = estimate("focused_effect", on_head_grid(effect[:, checked:], listed, size), gap)

@@ -54,6 +54,8 @@ def patch_heads(
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
     analysis = begin(model, "heads", pairs, direction, min_gap, memory=memory)
     chosen = chosen_layers(analysis, layers)
+    analysis = analysis.with_settings(layers=chosen)
+    analysis.describe_result(average=average)
 
     def patches(contrast: Contrast) -> list[list[Edit]]:
         return [edits for layer in chosen for edits in contrast.head_patches(layer)]
@@ -70,5 +72,4 @@ def patch_heads(
     if all("attends" in row for row in records.rows):
         for name in ("attention", "attends"):
             variables |= estimate(name, records.stack(name, **analysis.head_axes).sel(layer=chosen))
-    analysis.settings["average"] = average
     return analysis.ranking(variables, by="effect")

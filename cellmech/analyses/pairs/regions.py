@@ -68,9 +68,12 @@ def patch_regions(
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
     analysis = begin(model, "regions", pairs, direction, min_gap, memory=memory)
     chosen, names = chosen_layers(analysis, layers), _region_names(analysis, pairs)
-    numbers = analysis.settings["regions"] = sorted({int(n) for n in (names if regions is None else regions)})
-    for number in numbers if names else ():
-        check_choice("A region", number, names)
+    numbers = sorted({int(n) for n in (names if regions is None else regions)})
+    if names:
+        for number in numbers:
+            check_choice("A region", number, names)
+    analysis = analysis.with_settings(layers=chosen, regions=numbers)
+    analysis.describe_result(average=average)
 
     def spans(pair: EncodedPair) -> list[range]:
         found, last = pair.regions(), len(pair) - 1
@@ -92,7 +95,6 @@ def patch_regions(
     by_region = by_region.assign_coords(region_name=("region", [names[number] for number in numbers]))
     by_part = records.array(margins[..., -2:], layer=chosen, part=END_PARTS)
     end = {f"end_{k}": v for k, v in effects(records, by_part, direction, average).items() if "part" in v.dims}
-    analysis.settings["average"] = average
     variables = effects(records, by_region, direction, average) | end
     return analysis.result(variables)
 

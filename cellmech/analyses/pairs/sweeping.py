@@ -1,7 +1,6 @@
 """What the analyses of pairs share: their settings, the gap that a pair needs, and Eq. 1's effects."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 from typing import Any, Literal
@@ -50,12 +49,11 @@ def encode_aligned(analysis: Analysis, pair: Pair) -> EncodedPair:
     return encoded
 
 
-@contextmanager
-def gaps_judged(analysis: Analysis) -> Iterator[None]:
-    """For pairs that have passed `min_gap` once: rounding must not take one out of only some of the later passes."""
-    min_gap, analysis.settings["min_gap"] = analysis.settings["min_gap"], -inf
-    yield
-    analysis.settings["min_gap"] = min_gap
+def gaps_judged(analysis: Analysis) -> Analysis:
+    """Give an analysis with no `min_gap`, for pairs that have passed it once. Otherwise rounding could take a pair
+    out of only some of the later passes.
+    """
+    return analysis.with_settings(min_gap=-inf)
 
 
 def sweep_pairs(
@@ -118,5 +116,4 @@ def chosen_layers(analysis: Analysis, layers: Sequence[int] | None) -> list[int]
         raise InputError("No layer was given to patch.")
     for layer in chosen:
         analysis.adapter.check_layer(layer)
-    analysis.settings["layers"] = chosen
     return chosen

@@ -96,7 +96,7 @@ def match_attention(
     rows = [_as_written(by_id[name], row) for name, row in zip(records.ids, records.rows, strict=True)]
     entropy = records.stack("entropy", layer=analysis.layers)
     band = list(layers or lowest_band(entropy.mean("example").to_numpy()))
-    analysis.settings["layers"] = band
+    analysis.describe_result(layers=band)
     holding = [_holding(by_id[name], row) for name, row in zip(records.ids, rows, strict=True)]
     attention, tops = [row["cell_attention"][band].mean(0) for row in rows], sorted({1, cells})
 

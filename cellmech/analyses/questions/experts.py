@@ -57,7 +57,8 @@ def find_experts(
     """
     analysis = begin(model, "table-experts", format=format, limits=limits)
     experts = _experts_of(analysis)
-    count = analysis.settings["count"] = experts.per_token if count is None else count
+    count = experts.per_token if count is None else count
+    analysis.describe_result(count=count)
     if not 1 <= count <= experts.routed:
         raise InputError(f"Cannot take {count} of a layer's {experts.routed} experts.")
     (records,) = observe(analysis, [pose(one, format, limits=limits) for one in questions])
@@ -125,7 +126,7 @@ def reroute_experts(
             raise InputError(f"Avoid 1 to {known.routed - known.per_token} experts in a layer; got {len(own)}.")
     sets = {"table experts": chosen}
     sets |= {f"random {n + 1}": random_experts(chosen, known.routed, (seed, n)) for n in range(controls)}
-    analysis.settings["experts"] = [[name, sorted(banned.items())] for name, banned in sets.items()]
+    analysis = analysis.with_settings(experts=[[name, sorted(banned.items())] for name, banned in sets.items()])
 
     def displaced(trace: Trace, table: range) -> dict[str, Any]:
         counts = dict(zip(known.layers, count_experts(trace, table).cpu().numpy(), strict=True))

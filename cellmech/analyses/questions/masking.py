@@ -64,7 +64,7 @@ def mask_table(
         raise InputError(f"Give at least one band, each with a layer and a name other than {UNTOUCHED!r}.")
     for layer in (layer for band in bands.values() for layer in band):
         analysis.adapter.check_layer(layer)
-    analysis.settings["bands"] = [[name, list(band)] for name, band in bands.items()]
+    analysis = analysis.with_settings(bands=[[name, list(band)] for name, band in bands.items()])
     conditions = {name: partial(hide, layers=band, when=when, readers=readers) for name, band in bands.items()}
     _, variables = answer_under(analysis, [pose(one, format, limits=limits) for one in questions], conditions)
     return analysis.result(variables)

@@ -42,8 +42,7 @@ class Encoded:
 def begin(model: Model, kind: str, **settings: Any) -> Analysis:
     """An analysis whose settings say how the turns reached the model."""
     analysis = Analysis(model, kind, **settings)
-    analysis.settings["chat"] = chat_support(analysis.encoder.tokenizer)
-    return analysis
+    return analysis.with_settings(chat=chat_support(analysis.encoder.tokenizer))
 
 
 def map_questions(
