@@ -123,7 +123,7 @@ class Analysis:
                     exclude(item, reason)
                     bar.update()
                 lengths = [len(prepared) for _, prepared in ready]
-                budget = self.runner.batch_bytes / (traces * self.runner.token_bytes)
+                budget = self.runner.budget.batch_bytes / (traces * self.runner.budget.token_bytes)
                 full = len(ready) == LARGEST_BATCH or sum(lengths) + max(lengths, default=0) > budget
                 if ready and (full or index == len(items) - 1):
                     yield [item for item, _ in ready], [prepared for _, prepared in ready]

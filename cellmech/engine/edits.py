@@ -8,14 +8,16 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from cellmech.engine.sites import SITES, Part
+from cellmech.errors import check_choice
+
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """`apply(activation, start)` returns an edited copy of the tokens from position `start` on.
+    """An edit changes one layer's activation at one of `sites.SITES`, which gives the activation's layout.
 
-    The `"residual"` (entering the block) is [..., token, d_model], `"z"` is [..., token, head, width], and
-    `"scores"` and `"pattern"` are [..., head, token, key]. The `"router"`'s logits are [token, expert], and
-    must stay finite. Nothing before position `first` changes.
+    `apply(activation, start)` returns an edited copy of the tokens from position `start` on. Nothing before
+    position `first` changes.
     """
 
     site: str
@@ -23,9 +25,18 @@ class Edit:
     apply: Callable[[Tensor, int], Tensor]
     first: int = 0
 
+    def __post_init__(self) -> None:
+        # No pass visits an unknown site, so the edit would read as having no effect.
+        check_choice("site", self.site, SITES)
+
+
+def attention_edits(edits: Iterable[Edit], layer: int) -> list[Edit]:
+    """Pick out the edits of one layer's attention scores or pattern."""
+    return [edit for edit in edits if edit.layer == layer and SITES[edit.site].part is Part.ATTENTION_WEIGHTS]
+
 
 def _visible(positions: Sequence[int], start: int, count: int) -> tuple[list[int], list[int]]:
-    """Which of `positions` lie in the `count` tokens from `start`, and where in them."""
+    """Return which of `positions` lie in the `count` tokens from `start`, and where in them."""
     which = [index for index, position in enumerate(positions) if start <= position < start + count]
     return which, [positions[index] - start for index in which]
 
@@ -38,7 +49,9 @@ def edit_residual(
     def apply(residual: Tensor, start: int) -> Tensor:
         which, where = _visible(positions, start, residual.shape[-2])
         edited, new = residual.clone(), values[..., which, :].to(residual.device)
-        edited[..., where, :] = (residual[..., where, :] + new if add else new).to(residual.dtype)
+        if add:
+            new = residual[..., where, :] + new
+        edited[..., where, :] = new.to(residual.dtype)
         return edited
 
     return Edit("residual", layer, apply, min(positions))
@@ -80,6 +93,7 @@ def fill_heads(
 
 
 def by_layer(heads: Iterable[tuple[int, int]]) -> dict[int, list[int]]:
+    """Group `(layer, head)`s by their layer, in order."""
     layers = defaultdict(list)
     for layer, head in sorted(heads):
         layers[layer].append(head)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cellmech.engine.backends.adapter import Adapter, Model
 from cellmech.engine.edits import Edit
+from cellmech.engine.sites import BLOCK_OUTPUT_HOOK, SITES
 from cellmech.engine.trace import Trace
 from cellmech.errors import ModelError
 
@@ -17,6 +18,8 @@ Hook = tuple[str, Callable[..., Tensor | None]]
 
 
 def as_hook(adapter: Adapter, edit: Edit) -> Hook:
+    """Turn an edit into a TransformerLens hook for a pass that begins at position 0."""
+
     def closure(activation: Tensor, hook: Any = None) -> Tensor:
         return edit.apply(adapter.by_position(edit.site, activation), 0).reshape(activation.shape)
 
@@ -25,7 +28,7 @@ def as_hook(adapter: Adapter, edit: Edit) -> Hook:
 
 @contextmanager
 def attached(model: Model, hooks: Sequence[Hook]) -> Iterator[None]:
-    """Like `model.hooks(fwd_hooks=hooks)`, but a hook that has not fired by the end is an error.
+    """Attach hooks as `model.hooks(fwd_hooks=hooks)` does, and raise an error if one has not fired by the end.
 
     The hooks are removed however the block ends, and the model's other hooks stay.
     """
@@ -50,23 +53,26 @@ def run_plainly(trace: Trace) -> None:
 
     def record(site: str, layer: int, activation: Tensor, hook: Any) -> None:
         kept = adapter.by_position(site, activation)[0]
-        trace.buffers[site, layer] = (kept.transpose(0, 1) if site == "pattern" else kept).clone()
+        trace.buffers[site, layer] = kept.movedim(SITES[site].token_axis, 0).clone()
 
     def route(site: str, layer: int, activation: Tensor) -> Tensor:
         for edit in trace.edits:
-            activation = edit.apply(activation, 0) if (edit.site, edit.layer) == (site, layer) else activation
+            if (edit.site, edit.layer) == (site, layer):
+                activation = edit.apply(activation, 0)
         if site in trace.keep:
             trace.buffers[site, layer] = activation
         return activation
 
-    # A user's hook may have changed the pattern, so here it cannot be rebuilt from queries and keys.
-    sites = trace.keep | {"pattern"} if "query" in trace.keep else trace.keep
+    sites = set(trace.keep)
+    if "query" in sites:
+        # A user's hook may have changed the pattern, so here it cannot be rebuilt from queries and keys.
+        sites.add("pattern")
     last = adapter.n_layers
-    hooks = [as_hook(adapter, edit) for edit in trace.edits if edit.site != "router"]
-    hooks += [
-        (adapter.hook_name(s, layer), partial(record, s, layer)) for s in sites - {"experts"} for layer in range(last)
-    ]
-    hooks += [(f"blocks.{last - 1}.hook_resid_post", partial(record, "residual", last))]
+    hooks = [as_hook(adapter, edit) for edit in trace.edits if SITES[edit.site].hook]
+    for site in sites:
+        if SITES[site].hook:
+            hooks += [(adapter.hook_name(site, layer), partial(record, site, layer)) for layer in range(last)]
+    hooks.append((f"blocks.{last - 1}.{BLOCK_OUTPUT_HOOK}", partial(record, "residual", last)))
     with attached(adapter.model, hooks), adapter.routing(route):
         trace.logits = adapter.model(torch.tensor([trace.tokens], device=adapter.device))[0, -1].float().clone()
     trace.final = trace["residual", last][-1].clone()

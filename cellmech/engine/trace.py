@@ -9,7 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from cellmech.engine.backends.adapter import Adapter
-from cellmech.engine.edits import Edit
+from cellmech.engine.edits import Edit, attention_edits
+from cellmech.errors import ModelError
 
 CACHE = frozenset({"key", "value"})
 EVERYTHING = CACHE | {"residual", "query", "z", "experts"}
@@ -17,7 +18,7 @@ EVERYTHING = CACHE | {"residual", "query", "z", "experts"}
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A forward pass to make. `base` and `shared` save work, and never change the outcome.
+    """A run describes a forward pass to make. `base` and `shared` save work, and never change the outcome.
 
     `base` is an earlier run of similar tokens, with none, the first or all of these edits. Without one,
     the first `shared` tokens are computed once for all runs that begin with them. `keep` names the sites to
@@ -33,9 +34,10 @@ class Run:
 
 @dataclass(eq=False)
 class Trace:
-    """The activations of one run. `trace[site, layer]` is [position, ...], with queries and keys after RoPE,
-    and the chosen `"experts"` of each layer that has some. The residual's layer is the block that it enters,
-    and `n_layers` is the last block's output.
+    """A trace holds the activations of one run.
+
+    `trace[site, layer]` has the site's layout in `sites.SITES`, with the token's axis first. The residual's layer is
+    the block that it enters, and `n_layers` is the last block's output.
     """
 
     adapter: Adapter
@@ -55,7 +57,7 @@ class Trace:
         return self.held(*place).to(self.adapter.device)
 
     def held(self, site: str, layer: int) -> Tensor:
-        """Without moving it from its layer's device to the model's first."""
+        """Return an activation on its own layer's device, which may not be the model's first."""
         return self.buffers[site, layer][: len(self)]
 
     @property
@@ -68,15 +70,30 @@ class Trace:
         self.buffers[site, layer][start : start + len(activation)] = activation
 
     def attention(self, layer: int, queries: Sequence[int]) -> Float[Tensor, "head query key"]:
-        """The attention weights of some positions. They are rebuilt on demand, so no trace holds them all."""
+        """Return the attention weights of some positions, rebuilt on demand so that no trace holds them all."""
         rows = list(queries)
         if ("pattern", layer) in self.buffers:
             return self["pattern", layer][rows].transpose(0, 1).float()
-        if any(edit.site in ("scores", "pattern") and edit.layer == layer for edit in self.edits):
+        if attention_edits(self.edits, layer):
             raise ValueError("Edited attention cannot be rebuilt from queries and keys.")
         query = self["query", layer][rows]
         at = torch.tensor(rows, device=query.device)
         return causal_scores(query, self["key", layer], at, self.adapter.score_scale(layer)).softmax(-1)
+
+
+def next_logits(traces: Sequence[Trace], tokens: Sequence[Sequence[int]] | None = None) -> Float[Tensor, "run choice"]:
+    """Return the logits that plain passes recorded, or else unembed the last state of each run."""
+    chosen = None if tokens is None else torch.tensor(tokens)
+    recorded = [trace.logits for trace in traces if trace.logits is not None]
+    if len(recorded) == len(traces):
+        logits = torch.stack(recorded)
+        if chosen is not None:
+            logits = logits.gather(1, chosen.to(logits.device))
+    else:
+        logits = traces[0].adapter.logits(torch.stack([trace.final for trace in traces]), chosen)
+    if not logits.isfinite().all():
+        raise ModelError("The model's logits are not finite; try bfloat16 or float32.")
+    return logits
 
 
 def causal_scores(

@@ -46,7 +46,7 @@ def _measure(worker: Worker) -> tuple[Load, int]:
     # Time is spent where the tokens are, so the typical prompt is longer than the mean one.
     typical = min(runner.adapter.model.cfg.n_ctx - 3, round(sum(n * n for n in lengths) / sum(lengths)))
     ids = (tokenizer(" ".join(example.prompt for example in sample[:8]))["input_ids"] * 8)[:typical]
-    runs = [Run(ids, keep=CACHE)] * max(1, min(runner.row_tokens // typical, 32))
+    runs = [Run(ids, keep=CACHE)] * max(1, min(runner.budget.row_tokens // typical, 32))
     traces: list[Trace] = []
 
     def read() -> None:
@@ -57,7 +57,7 @@ def _measure(worker: Worker) -> tuple[Load, int]:
         runner.extend(traces, ids[-len(traces) :])
         runner.logits(traces).cpu()
 
-    rates, bytes_each = Rates(_seconds(read) / (len(runs) * typical), _seconds(step)), runner.token_bytes
+    rates, bytes_each = Rates(_seconds(read) / (len(runs) * typical), _seconds(step)), runner.budget.token_bytes
     kept = runner.kept.memory + runner.kept.disk
     load = Load(
         context.settings,
@@ -65,7 +65,7 @@ def _measure(worker: Worker) -> tuple[Load, int]:
         runner.adapter.n_layers,
         runner.adapter.n_heads,
         lookup=mean(lengths) - shared,
-        batch_tokens=runner.batch_bytes / bytes_each,
+        batch_tokens=runner.budget.batch_bytes / bytes_each,
         reread=max(0.0, 1 - kept / (len(context.examples) * mean(lengths) * bytes_each)),
         questions=len(questions),
         question=mean(asked),
@@ -79,10 +79,10 @@ def _measure(worker: Worker) -> tuple[Load, int]:
 def _bytes(worker: Worker, load: Load, longest: int) -> float:
     """Adds up what is loaded, the clean runs kept, the probes' sums, and a batch or else one long HTML example."""
     runner, adapter = worker.runner, worker.runner.adapter
-    loaded = psutil.Process().memory_info().rss if adapter.device.type == "cpu" else runner.weight_bytes
-    kept = min(runner.kept.memory, 6 * load.settings.tables * load.lookup * runner.token_bytes)
+    loaded = psutil.Process().memory_info().rss if adapter.device.type == "cpu" else runner.budget.weight_bytes
+    kept = min(runner.kept.memory, 6 * load.settings.tables * load.lookup * runner.budget.token_bytes)
     sums = 2 * 8 * adapter.n_layers * adapter.d_model**2
-    return loaded + kept + sums + max(runner.memory, 4 * longest * runner.token_bytes)
+    return loaded + kept + sums + max(runner.budget.memory, 4 * longest * runner.budget.token_bytes)
 
 
 def _duration(seconds: float) -> str:

@@ -13,7 +13,7 @@ from cellmech.analyses.upstream import take_heads
 from cellmech.analyses.workspace import Pending, Shard, Workspace, working_in
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import adapter_for, checksum, describe, encoder_for
-from cellmech.engine.keeping import BESIDE_DISK, CleanRuns
+from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
 from cellmech.errors import CellmechError, Excluded, InconclusiveError, InputError, NoExamplesError, NotApplicableError
 from cellmech.hashing import digest
@@ -78,8 +78,7 @@ class Worker(SavedRun):
         settings = settings.for_model(adapter.n_layers * adapter.n_heads)
         examples, notices = study_examples(settings)
         prompts = _prompts(encoder_for(model), examples, settings.chat)
-        kept = CleanRuns(BESIDE_DISK, folder, prompts) if adapter.device.type == "cpu" else CleanRuns()
-        self.runner = Runner(model, kept=kept)
+        self.runner = Runner(model, kept=CleanRuns.for_model(model, folder, prompts))
         identity = describe(model) | {"checksum": checksum(model)}
         super().__init__(folder, {"model": identity, "settings": asdict(settings), "analyses": {}})
         self.briefing = Briefing(settings, identity, input_digests(settings), notices)

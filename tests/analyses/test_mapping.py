@@ -23,7 +23,7 @@ def test_a_batch_that_does_not_fit_is_halved(llama, monkeypatch):
     def cramped(room):
         def reading(self, prompts):
             sizes.append(len(prompts))
-            budgets.append(self.memory)
+            budgets.append(self.budget.memory)
             if len(prompts) > room:
                 raise torch.OutOfMemoryError
             return read(self, prompts)

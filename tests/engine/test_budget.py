@@ -16,7 +16,7 @@ def test_the_memory_budget_bounds_the_row_and_not_the_answer(llama, reference_of
     run = packed.PackedPass.run
     monkeypatch.setattr(packed.PackedPass, "run", lambda self: (rows.append(sum(map(len, self.branches))), run(self)))
     tight = cm.patch_regions(llama, pairs, min_gap=0, memory=5_000_000)
-    assert max(rows) <= Runner(llama, 5_000_000).row_tokens < 250
+    assert max(rows) <= Runner(llama, 5_000_000).budget.row_tokens < 250
     np.testing.assert_allclose(tight.data["logit_diff_by_example"], roomy.data["logit_diff_by_example"], atol=1e-4)
 
 

@@ -49,7 +49,9 @@ def test_the_check_is_repeated_on_longer_prompts_where_length_may_matter(
     if tiny.HOOKED:
         pytest.skip("Only the bridge knows of architectures that need no repeat")
     runner, lengths = Runner(cm.load_model(tiny.save(tiny.build(architecture, **options), tmp_path))), []
-    monkeypatch.setattr(runner, "_compare", lambda tokens: lengths.append(len(tokens)) or "")
+    monkeypatch.setattr(
+        "cellmech.engine.checking._compare_with_plain", lambda _, tokens: lengths.append(len(tokens)) or ""
+    )
     for length in (20, 30, 70, 200):
         runner.check(range(length))
     assert lengths == checked

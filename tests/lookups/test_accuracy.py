@@ -12,7 +12,7 @@ def test_one_examples_many_answers_keep_to_the_budget_and_say_the_same(llama, mo
     asked = ask(roomy.encoder, cm.generate(1, rows=3, columns=3)[0])
     runs = [Run(asked.tokens.ids[: len(asked.tokens) - cut]) for cut in range(12)]
     expected = generate(roomy, runs, [asked.limit] * 12)
-    tight, held = Runner(llama, memory=2 * roomy.token_bytes * len(asked)), []
+    tight, held = Runner(llama, memory=2 * roomy.budget.token_bytes * len(asked)), []
     extend = tight.extend
 
     def watched(traces, tokens):

@@ -56,7 +56,7 @@ def test_runs_that_overflow_memory_are_read_back_from_disk(study, tmp_path, toke
         return sum(tokens_run), cm.load_run(tmp_path / name)["mover-heads"].data
 
     in_memory, expected = work("memory")
-    monkeypatch.setattr("cellmech.study.worker.BESIDE_DISK", 1)
+    monkeypatch.setattr("cellmech.engine.keeping.BESIDE_DISK", 1)
     on_disk, found = work("disk")
     xr.testing.assert_equal(found, expected)
     monkeypatch.setattr("cellmech.engine.keeping.TemporaryFile", lambda dir: Path("/dev/full").open("r+b"))  # noqa: SIM115

@@ -49,7 +49,7 @@ def answer_all(runner: Runner, batch: Sequence[Asked], runs: Sequence[Sequence[R
     """
     limits = [asked.limit for asked, own in zip(batch, runs, strict=True) for _ in own]
     flat = [run for own in runs for run in own]
-    size = max(1, int(runner.batch_bytes / (CACHE_SHARE * runner.token_bytes * mean(map(len, batch)))))
+    size = max(1, int(runner.budget.batch_bytes / (CACHE_SHARE * runner.budget.token_bytes * mean(map(len, batch)))))
     ended: list[Generation] = []
     for part in (slice(at, at + size) for at in range(0, len(flat), size)):
         ended += [replace(one, trace=one.opening) for one in generate(runner, flat[part], limits[part])]

@@ -46,7 +46,7 @@ def answer_under(
             records.append({**measured, "outcome": [""] * len(names), "response": [""] * len(names)})
             return [(trace, one.posed.limit) for trace in traces]
 
-        for number, ended in stream(runner, map(admit, batch), memory=runner.batch_bytes):
+        for number, ended in stream(runner, map(admit, batch), memory=runner.budget.batch_bytes):
             at, condition = divmod(number, len(names))
             records[at]["outcome"][condition] = batch[at].posed.read(ended.text, ended.finished).outcome
             records[at]["response"][condition] = storable(ended.text.strip().partition("\n")[0])

@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from cellmech.engine.sites import SITES, Part
 from cellmech.errors import InputError
 
 Model = Any
@@ -109,13 +110,24 @@ class Adapter(ABC):
         place of the scores, softmax and weighted sum. The row may be any leading part of `positions`.
         """
 
+    @property
     @abstractmethod
+    def has_rotated_hooks(self) -> bool:
+        """This is true if `hook_rot_q` and `hook_rot_k` exist, and carry whole queries and keys."""
+
     def hook_name(self, site: str, layer: int) -> str:
-        """The TransformerLens hook that carries one of a `Trace`'s or an `Edit`'s sites."""
+        """Name the TransformerLens hook that carries a site in one layer."""
+        described = SITES[site]
+        if described.unrotated_hook and not self.has_rotated_hooks:
+            return f"blocks.{layer}.{described.unrotated_hook}"
+        return f"blocks.{layer}.{described.hook}"
 
     def by_position(self, site: str, activation: Tensor) -> Tensor:
-        """A hook's activation as [batch, position, ...], with true heads."""
-        return activation.flatten(2).unflatten(2, (self.n_heads, -1)) if site == "z" else activation
+        """Give a hook's activation its site's layout, after a batch axis."""
+        if SITES[site].part is Part.ATTENTION_OUTPUT:
+            # With latent attention, the hook cuts the heads' outputs at the wrong width.
+            return activation.flatten(2).unflatten(2, (self.n_heads, -1))
+        return activation
 
     @property
     @abstractmethod
@@ -138,18 +150,6 @@ class Adapter(ABC):
     @abstractmethod
     def routing(self, visit: Visitor) -> AbstractContextManager[object]:
         """Within the block, `visit` may edit each `"router"`'s logits, and is shown the chosen `"experts"`."""
-
-
-HOOKS = {
-    "residual": "hook_resid_pre",
-    "query": "attn.hook_rot_q",
-    "key": "attn.hook_rot_k",
-    "value": "attn.hook_v",
-    "scores": "attn.hook_attn_scores",
-    "pattern": "attn.hook_pattern",
-    "z": "attn.hook_z",
-}
-UNROTATED_HOOKS = HOOKS | {"query": "attn.hook_q", "key": "attn.hook_k"}
 
 
 def _only_at(forward: Callable[..., Any], tokens: Tensor, hidden: Tensor, *more: Any, **options: Any) -> Any:

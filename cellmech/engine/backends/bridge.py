@@ -12,8 +12,6 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from cellmech.engine.backends.adapter import (
-    HOOKS,
-    UNROTATED_HOOKS,
     Adapter,
     Experts,
     Mixer,
@@ -24,6 +22,7 @@ from cellmech.engine.backends.adapter import (
     inverse_rotation,
 )
 from cellmech.engine.packing.cpu_kernels import cpu_forwards
+from cellmech.engine.sites import SITES, Part
 
 # These pass any sliding window to their attention function, which refuses it, and have no other rule for long prompts.
 _LENGTH_BLIND = ("gpt2", "llama", "qwen2", "qwen3", "qwen3_moe", "olmoe", "granitemoe", "deepseek_v2")
@@ -150,12 +149,12 @@ class BridgeAdapter(Adapter):
         finally:
             config._attn_implementation = implementation
 
-    def hook_name(self, site: str, layer: int) -> str:
-        rotated = hasattr(self.model, "rotary_emb") and not self._latent
-        return f"blocks.{layer}.{(HOOKS if rotated else UNROTATED_HOOKS)[site]}"
+    @property
+    def has_rotated_hooks(self) -> bool:
+        return hasattr(self.model, "rotary_emb") and not self._latent
 
     def by_position(self, site: str, activation: Tensor) -> Tensor:
-        if self._latent and site in ("query", "key", "value"):
+        if self._latent and SITES[site].part is Part.ATTENTION_INPUTS:
             return activation.transpose(1, 2)
         return super().by_position(site, activation)
 

@@ -10,8 +10,6 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from cellmech.engine.backends.adapter import (
-    HOOKS,
-    UNROTATED_HOOKS,
     Adapter,
     Experts,
     Mixer,
@@ -82,8 +80,9 @@ class HookedAdapter(Adapter):
         with forwards_replaced(forwards):
             yield run
 
-    def hook_name(self, site: str, layer: int) -> str:
-        return f"blocks.{layer}.{(HOOKS if self.has_rope else UNROTATED_HOOKS)[site]}"
+    @property
+    def has_rotated_hooks(self) -> bool:
+        return self.has_rope
 
     @property
     def has_rope(self) -> bool:

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from cellmech.engine.backends.adapter import Adapter
-from cellmech.engine.edits import Edit
+from cellmech.engine.edits import Edit, attention_edits
 from cellmech.engine.packing.attending import attend, attend_edited
+from cellmech.engine.sites import SITES
 from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.tasks.tokens import common_length
 
@@ -88,8 +89,9 @@ class _Pack:
 
 
 def _can_share_a_pack(branch: Branch) -> bool:
-    plain = all(edit.site not in ("scores", "pattern") for edit in branch.trace.edits)
-    return plain and branch.base is not None and not branch.trace.keep and len(branch) <= PACK_TOKENS // 2
+    if branch.base is None or branch.trace.keep or len(branch) > PACK_TOKENS // 2:
+        return False
+    return all(SITES[edit.site].packs for edit in branch.trace.edits)
 
 
 def _packs(branches: Sequence[Branch], device: torch.device) -> Iterator[_Pack]:
@@ -185,8 +187,7 @@ class PackedPass:
         for branch in self.alone:
             if branch.layer <= layer:
                 seen = self._seen(branch, "key", layer, key), self._seen(branch, "value", layer, value)
-                edits = [e for e in branch.trace.edits if e.layer == layer and e.site in ("scores", "pattern")]
-                if edits:
+                if edits := attention_edits(branch.trace.edits, layer):
                     z[branch.row] = attend_edited(query[branch.row], *seen, scale, edits)
                 else:
                     z[branch.row] = attend(query[branch.row], *seen, None, scale)
