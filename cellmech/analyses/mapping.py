@@ -1,23 +1,21 @@
-"""The machinery under every analysis: batching, exclusions, progress, stored records and provenance."""
+"""One call of an analysis: its settings, its passes over the examples, and its result."""
 
 import copy
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
 import torch
 import xarray as xr
 from tqdm.auto import tqdm
 
+from cellmech.analyses.batching import Measured, Prepared, as_record, batches, measure_in_parts
 from cellmech.analyses.workspace import Pending, workspace_for
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import describe
-from cellmech.engine.runner import OutOfMemoryError
 from cellmech.errors import CellmechWarning, Excluded, InputError
 from cellmech.hashing import digest
 from cellmech.results import intervals
@@ -27,23 +25,14 @@ from cellmech.results.storage import format_version
 from cellmech.tasks.counterfactuals import nothing_left
 from cellmech.tasks.splits import ItemT
 
-Prepared = TypeVar("Prepared", bound=Sized)
-Measured = Mapping[str, Any] | Excluded
+__all__ = ["Analysis", "Measured"]
 
-# Bounds the work lost to a crash, and keeps the progress bar moving.
-LARGEST_BATCH = 32
 _PACKAGES = ("cellmech", "torch", "transformer-lens", "transformers")
 version = cache(metadata.version)
 
 
-def _as_record(measured: Measured) -> Record:
-    if isinstance(measured, Excluded):
-        return {"excluded": np.asarray(str(measured))}
-    return {k: v.cpu().numpy() if isinstance(v, torch.Tensor) else np.asarray(v) for k, v in measured.items()}
-
-
 class Analysis:
-    """One call of an analysis, which has two steps. `prepare(item)` tokenises, gives something whose length is
+    """An analysis passes over its items in two steps. `prepare(item)` tokenises, gives something whose length is
     its tokens, and may raise `Excluded`. `measure(batch)` runs the model on a list of those.
 
     `settings` must hold all that changes a record, upstream choices included, since stored records are keyed by
@@ -98,51 +87,15 @@ class Analysis:
         )
 
     def _depends(self, key: Any) -> str:
-        """A record is reused only by the version that made it, since scoring and wording may change."""
+        """Digest what a record depends on. That includes the version, since scoring and wording may change."""
         return digest(version("cellmech"), format_version(self.kind), self.settings if key is None else key)
 
-    def _batches(
-        self,
-        name: str,
-        items: Sequence[ItemT],
-        prepare: Callable[[ItemT], Prepared],
-        traces: float,
-        exclude: Callable[[ItemT, Excluded], object],
-    ) -> Iterator[tuple[list[ItemT], list[Prepared]]]:
-        """Prepared items, as many at a time as fit when each holds `traces` full traces."""
-        ready: list[tuple[ItemT, Prepared]] = []
-        # With None, tqdm shows the bar only on a terminal. An unsharded study shows it in a log too.
-        quiet = None
+    def _progress(self, name: str, total: int) -> tqdm:
+        """Make a progress bar. It shows only on a terminal, but an unsharded study shows it in a log too."""
+        hidden = None
         if self._store is not None and self._shard.total == 1:
-            quiet = not items
-        with tqdm(total=len(items), desc=name, unit="example", leave=False, disable=quiet) as bar:
-            for index, item in enumerate(items):
-                try:
-                    ready.append((item, prepare(item)))
-                except Excluded as reason:
-                    exclude(item, reason)
-                    bar.update()
-                lengths = [len(prepared) for _, prepared in ready]
-                budget = self.runner.budget.batch_bytes / (traces * self.runner.budget.token_bytes)
-                full = len(ready) == LARGEST_BATCH or sum(lengths) + max(lengths, default=0) > budget
-                if ready and (full or index == len(items) - 1):
-                    yield [item for item, _ in ready], [prepared for _, prepared in ready]
-                    bar.update(len(ready))
-                    ready = []
-
-    def _halving(self, measure: Callable[[list[Prepared]], Sequence[Measured]], batch: list[Prepared]) -> list[Record]:
-        """Where a GPU runs out of memory, this batch and all later ones are halved."""
-        records: list[Record] = []
-        size = len(batch)
-        while part := batch[len(records) : len(records) + size]:
-            with suppress(torch.OutOfMemoryError):
-                records += [_as_record(measured) for _, measured in zip(part, measure(part), strict=True)]
-                continue
-            # Outside the handler, whose traceback would keep the failed batch's tensors alive.
-            if not self.runner.free_memory() and len(part) == 1:
-                raise OutOfMemoryError
-            size = (len(part) + 1) // 2
-        return records
+            hidden = total == 0
+        return tqdm(total=total, desc=name, unit="example", leave=False, disable=hidden)
 
     @torch.no_grad()
     def map(
@@ -154,8 +107,8 @@ class Analysis:
         name: str | None = None,
         key: Any = None,
     ) -> Records:
-        """A record for each item. Analyses that give the same `name` and `key` share their records; `key`
-        is the settings unless given.
+        """Make a record for each item, or reuse a stored one. Analyses that give the same `name` and `key` share
+        their records; `key` is the settings unless given. One item holds `traces` full traces at a time.
         """
         self._hold_settings()
         if len({item.id for item in items}) < len(items):
@@ -181,11 +134,13 @@ class Analysis:
                 store.put(name, keys[item.id], record)
 
         def exclude(item: ItemT, reason: Excluded) -> None:
-            keep(item, _as_record(reason))
+            keep(item, as_record(reason))
 
-        for batch, prepared in self._batches(name, missing(self._shard.of(items)), prepare, traces, exclude):
-            for item, record in zip(batch, self._halving(measure, prepared), strict=True):
-                keep(item, record)
+        own = missing(self._shard.of(items))
+        with self._progress(name, len(own)) as bar:
+            for batch, prepared in batches(self.runner.budget, own, prepare, traces, exclude, bar.update):
+                for item, record in zip(batch, measure_in_parts(self.runner, measure, prepared), strict=True):
+                    keep(item, record)
         if missing(items):
             raise Pending
         return self._gather(items, found)
@@ -227,11 +182,12 @@ class Analysis:
             def exclude(item: ItemT, reason: Excluded) -> None:
                 left_out[item.id] = str(reason)
 
-            for _, prepared in self._batches(name, items, prepare, 1, exclude):
-                update(prepared)
+            with self._progress(name, len(items)) as bar:
+                for _, prepared in batches(self.runner.budget, items, prepare, 1, exclude, bar.update):
+                    update(prepared)
             if len(left_out) == len(items):
                 raise nothing_left("example to fit on", self.excluded | left_out)
-            fitted = _as_record({**finish(), "left_out": json.dumps(left_out)})
+            fitted = as_record({**finish(), "left_out": json.dumps(left_out)})
             if store:
                 store.put(name, stored, fitted)
         self.excluded |= json.loads(str(fitted.pop("left_out")))

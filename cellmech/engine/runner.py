@@ -153,13 +153,12 @@ class Runner:
 
     def margin_with_gradient(self, run: Run, answer: int, foil: int) -> Float[Tensor, ""]:
         """Return one run's logit difference, as a function of whatever in its edits requires a gradient."""
-        branch, tokens = Branch.of(self.adapter, run), torch.tensor([[answer, foil]])
+        branch = Branch.of(self.adapter, run)
         self._execute([branch])
         trace = branch.trace
-        if trace.logits is None:
-            logits = self.adapter.logits(trace.final[None], tokens)[0]
-        else:
-            logits = trace.logits[tokens[0]]
+        if trace.logits is not None:
+            return trace.logits[answer] - trace.logits[foil]
+        logits = self.adapter.logits(trace.final[None], torch.tensor([[answer, foil]]))[0]
         return logits[0] - logits[1]
 
     @torch.no_grad()
