@@ -28,13 +28,13 @@ MAX_CHARACTERS = 60_000
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """Shows as its page in Jupyter. `Explanation(cm.load_result(path))` redraws a saved result."""
+    """An explanation shows as its page in Jupyter. `Explanation(cm.load_result(path))` redraws a saved result."""
 
     result: "Result"
 
     @property
     def diagnosis(self) -> str:
-        """What was measured, in plain words, one finding to a line."""
+        """This says what was measured, in plain words, one finding to a line."""
         from cellmech.figures.own_table.diagnosis import diagnose
 
         return "\n".join(diagnose(self.result).values())
@@ -45,7 +45,7 @@ class Explanation:
         return explanation_page(self.result)
 
     def save(self, path: str | Path) -> None:
-        """As one page that needs no network. `result.save` stores the numbers."""
+        """Save the explanation as one page that needs no network. `result.save` stores the numbers."""
         write_text(path, self.to_html())
 
     def __repr__(self) -> str:
@@ -73,7 +73,9 @@ def _check_size(table: Table) -> None:
 def what_is_asked(
     table: Table, row: str | None, column: str | None, question: str | None, format: str
 ) -> Lookup | Question:
-    """Raises for every mistake that can be seen without a model."""
+    """Turn the arguments into a lookup or a question, and raise an error for every mistake that can be seen without a
+    model.
+    """
     check_choice("format", format, FORMATS)
     if (row is None) != (column is None) or (row is None) == (question is None):
         raise InputError("Give both --row and --column, or --question alone.")
@@ -104,7 +106,7 @@ def explain(
     compare_formats: bool = False,
     **reading: Any,
 ) -> Explanation:
-    """How the model answers one lookup, named by `row` and `column`, or one free-text `question`.
+    """Show how the model answers one lookup, named by `row` and `column`, or one free-text `question`.
 
     By default a lookup is raw text, as in a study, and free text goes through the model's chat template.
     `reading` takes the options of `read_table`, such as `key` and `sheet`.

@@ -35,7 +35,10 @@ def _resolve(positions: Positions, length: int) -> list[int]:
 
 
 def _on_prompt(adapter: Adapter, site: str, layer: int, make_edit: Callable[[int], Edit]) -> Hook:
-    """`make_edit` takes the prompt's length, which is known only once the hook fires."""
+    """Make a hook that edits the prompt and no generated token.
+
+    `make_edit` takes the prompt's length, which is known only once the hook fires.
+    """
     seen_prompt = False
 
     def closure(activation: Tensor, hook: Any = None) -> Tensor | None:

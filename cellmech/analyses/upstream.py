@@ -22,7 +22,7 @@ def warn_of_reuse(upstream: Result, items: Sequence[Item], what: str) -> None:
 
 
 def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequence[Item]) -> list[Head]:
-    """The first `top` heads: by default 20 of a ranking, and all of a circuit or a list."""
+    """Take the first `top` heads: by default 20 of a ranking, and all of a circuit or a list."""
     if isinstance(heads, str | Path):
         heads = read_heads(heads, analysis.model)
     if isinstance(heads, Ranking):
@@ -31,9 +31,10 @@ def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequenc
         return heads.top(heads.family_size if top is None else top)
     listed = list(dict.fromkeys(Head(int(layer), int(head)) for layer, head in heads))
     analysis.adapter.check_heads(listed)
-    if not listed or not 1 <= (len(listed) if top is None else top) <= len(listed):
+    count = len(listed) if top is None else top
+    if not 1 <= count <= len(listed):
         raise InputError(f"Cannot take {top or 'any'} of the {len(listed)} heads given.")
-    return listed[:top]
+    return listed[:count]
 
 
 def take_result(analysis: Analysis, source: Result | str | Path, kind: str) -> Result:

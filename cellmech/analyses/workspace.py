@@ -13,18 +13,24 @@ from cellmech.tasks.splits import ItemT
 
 
 class Shard(NamedTuple):
-    """One of `total` shares of every pass over the examples, numbered from 0."""
+    """A shard is one of `total` shares of every pass over the examples, numbered from 0."""
 
     number: int = 0
     total: int = 1
 
     def of(self, items: Sequence[ItemT]) -> list[ItemT]:
-        """Tables are dealt in turn, so that shares are even and a table's clean run serves all its analyses."""
+        """Return this shard's items.
+
+        Tables are dealt in turn, so that shares are even and a table's clean run serves all its analyses.
+        """
         tables = set(list(dict.fromkeys(item.table_id for item in items))[self.number :: self.total])
         return [item for item in items if item.table_id in tables]
 
     def fits(self, key: str) -> bool:
-        """A fit's running sums are too large to pass around, so one shard makes all of it."""
+        """Say whether this shard makes the fit with this key.
+
+        A fit's running sums are too large to pass around, so one shard makes all of it.
+        """
         return int(key, 16) % self.total == self.number
 
 
@@ -34,7 +40,7 @@ class Pending(Exception):
 
 @dataclass(frozen=True)
 class Workspace:
-    """What the analyses of one study share: a runner with its clean runs, and the stored records."""
+    """A workspace holds what the analyses of one study share: a runner with its clean runs, and the stored records."""
 
     runner: Runner
     store: RecordStore | None = None

@@ -11,8 +11,10 @@ from cellmech.engine.trace import CACHE, Run, Trace
 
 @dataclass
 class Generation:
-    """`trace` covers the prompt and every new token but the last, which the model never read.
-    `opening` is the state at the end of the prompt, for `Runner.logits`.
+    """A generation holds one run's new tokens.
+
+    `trace` covers the prompt and every new token but the last, which the model never read. `opening` is the state at
+    the end of the prompt, for `Runner.logits`.
     """
 
     trace: Trace
@@ -29,8 +31,10 @@ def line_ended(text: str) -> bool:
 def generate(
     runner: Runner, runs: Sequence[Run], limits: Sequence[int], done: Callable[[str], bool] = line_ended
 ) -> list[Generation]:
-    """Each run goes on until a stop token, until its text is `done`, or for its limit of new tokens.
-    Edits stay in force throughout.
+    """Decode greedily.
+
+    Each run goes on until a stop token, until its text is `done`, or for its limit of new tokens. Edits stay in force
+    throughout.
     """
     traces = runner.run([replace(run, keep=run.keep | CACHE) for run in runs], room=max(limits))
     return decode(runner, traces, limits, done)
@@ -39,7 +43,7 @@ def generate(
 def decode(
     runner: Runner, traces: Sequence[Trace], limits: Sequence[int], done: Callable[[str], bool] = line_ended
 ) -> list[Generation]:
-    """The same from prompts already run, whose traces keep keys and values and have room for the limits."""
+    """Decode greedily from prompts already run, whose traces keep keys and values and have room for the limits."""
     ended = dict(stream(runner, [list(zip(traces, limits, strict=True))], done))
     return [ended[number] for number in range(len(traces))]
 
@@ -50,21 +54,25 @@ def stream(
     done: Callable[[str], bool] = line_ended,
     memory: float = inf,
 ) -> Iterator[tuple[int, Generation]]:
-    """Each generation as it ends, numbered in order of arrival. The next group of traces and their limits is
-    taken whenever those still going hold less than `memory` bytes. A step reads every weight however few runs it
-    serves, so long responses are better carried along with newcomers than waited for.
+    """Yield each generation as it ends, numbered in order of arrival.
+
+    The next group of traces and their limits is taken whenever those still going hold less than `memory` bytes. A
+    step reads every weight however few runs it serves, so long responses are better carried along with newcomers than
+    waited for.
     """
     stops, waiting, numbers = runner.adapter.stop_tokens, iter(groups), count()
     going: dict[int, tuple[Generation, int]] = {}
     while True:
         while sum(one.trace.nbytes for one, _ in going.values()) < memory and (group := next(waiting, None)):
-            going |= {next(numbers): (Generation(trace, replace(trace, buffers={})), limit) for trace, limit in group}
+            for trace, limit in group:
+                going[next(numbers)] = Generation(trace, opening=replace(trace, buffers={})), limit
         if not going:
             return
         chosen = runner.logits([generation.trace for generation, _ in going.values()]).argmax(-1).tolist()
         for (number, (generation, limit)), token in zip(list(going.items()), chosen, strict=True):
             generation.tokens.append(token)
-            generation.text = runner.encoder.decode(generation.tokens[: -1 if token in stops else None])
+            written = generation.tokens[:-1] if token in stops else generation.tokens
+            generation.text = runner.encoder.decode(written)
             generation.finished = token in stops or done(generation.text)
             if generation.finished or len(generation.tokens) >= limit:
                 yield number, going.pop(number)[0]

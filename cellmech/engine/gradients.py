@@ -17,7 +17,9 @@ from cellmech.errors import ModelError
 
 @contextmanager
 def _frozen(model: Model) -> Iterator[None]:
-    """Then autograd keeps nothing that only the weights' gradients would need."""
+    """Freeze the weights within the block, so that autograd keeps nothing that only the weights' gradients would
+    need.
+    """
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
     try:
         for weight in trainable:
@@ -37,8 +39,8 @@ def _blend(layer: int, donor: Tensor, share: Float[Tensor, "position head"], fir
 
 
 def head_slopes(runner: Runner, contrast: Contrast, share: float) -> Float[Tensor, "layer position head"]:
-    """Every head's output is `share` of the way from what it computes to the donor's. This is the slope of
-    the logit difference in each head's own share at each position.
+    """Return the slope of the logit difference in each head's own share at each position, when every head's output is
+    `share` of the way from what it computes to the donor's.
     """
     donors = [contrast.donor["z", layer] for layer in range(runner.adapter.n_layers)]
     shares = [torch.full(donor.shape[:2], share, device=donor.device, requires_grad=True) for donor in donors]

@@ -21,7 +21,7 @@ Direction = Literal["denoise", "noise"]
 
 @dataclass(frozen=True)
 class Contrast:
-    """Both runs of a pair. Denoising patches clean into corrupt, and noising corrupt into clean."""
+    """A contrast holds both runs of a pair. Denoising patches clean into corrupt, and noising corrupt into clean."""
 
     pair: EncodedPair
     clean: Trace
@@ -38,11 +38,11 @@ class Contrast:
 
     @cached_property
     def first(self) -> int:
-        """Where the two prompts begin to differ."""
+        """The two prompts begin to differ at this position."""
         return common_length(self.clean.tokens, self.corrupt.tokens)
 
     def everywhere(self, heads: Iterable[tuple[int, int]]) -> list[Edit]:
-        """The edits that patch some heads at all positions."""
+        """Make the edits that patch some heads at all positions."""
 
         def donated(layer: int, start: int, count: int) -> Tensor:
             return self.donor["z", layer][start : start + count]
@@ -50,22 +50,31 @@ class Contrast:
         return [fill_heads(layer, own, partial(donated, layer), self.first) for layer, own in by_layer(heads).items()]
 
     def at(self, head: tuple[int, int], positions: Iterable[int]) -> list[Edit]:
-        """The edits that patch one head at some positions."""
-        (layer, number), differing = head, [position for position in positions if position >= self.first]
-        return [replace_heads(layer, [number], differing, self.donor["z", layer][differing])] if differing else []
+        """Make the edits that patch one head at some positions."""
+        layer, number = head
+        differing = [position for position in positions if position >= self.first]
+        if not differing:
+            return []
+        return [replace_heads(layer, [number], differing, self.donor["z", layer][differing])]
 
     def residual_patches(self, layer: int, spans: Sequence[range]) -> list[list[Edit]]:
-        """The edits for each span. Leading tokens that already hold the donor's value need none."""
+        """Make the edits that patch the residual stream in each span.
+
+        Leading tokens that already hold the donor's value need none.
+        """
         donor = self.donor["residual", layer]
         differs = (donor != self.patched["residual", layer]).any(-1).tolist()
-        starts = [next((position for position in span if differs[position]), None) for span in spans]
-        return [
-            [] if start is None else [edit_residual(layer, range(start, span.stop), donor[start : span.stop])]
-            for start, span in zip(starts, spans, strict=True)
-        ]
+        patches: list[list[Edit]] = []
+        for span in spans:
+            start = next((position for position in span if differs[position]), None)
+            if start is None:
+                patches.append([])
+            else:
+                patches.append([edit_residual(layer, range(start, span.stop), donor[start : span.stop])])
+        return patches
 
     def head_patches(self, layer: int) -> list[list[Edit]]:
-        """The edits for each of a layer's heads, at the last token."""
+        """Make the edits that patch each of a layer's heads, at the last token."""
         donor, last = self.donor["z", layer][-1:], len(self.patched) - 1
         differs = (donor[0] != self.patched["z", layer][last]).any(-1).tolist()
         return [[replace_heads(layer, [head], [last], donor)] if new else [] for head, new in enumerate(differs)]
@@ -77,25 +86,23 @@ def contrasts(runner: Runner, pairs: Sequence[EncodedPair], direction: Direction
 
 
 def baselines(runner: Runner, contrast: Contrast) -> Float[Tensor, " 2"]:
-    """The clean and the corrupt logit difference, through the same path as the patches."""
+    """Return the clean and the corrupt logit difference, through the same path as the patches."""
     return runner.margins([contrast.clean, contrast.corrupt], contrast.pair.answer, contrast.pair.foil)
 
 
 def sweep(
     runner: Runner, contrasts: Sequence[Contrast], patches: Sequence[Sequence[Sequence[Edit]]]
 ) -> list[Float[Tensor, " patch"]]:
-    """For each pair, the logit difference under each of its patches. A patch with no edit is not run."""
-    runs = [
-        Run(contrast.patched.tokens, edits, contrast.patched)
-        for contrast, own in zip(contrasts, patches, strict=True)
-        for edits in own
-        if edits
-    ]
+    """Return each pair's logit difference under each of its patches. A patch with no edit is not run."""
+    runs = []
+    for contrast, own in zip(contrasts, patches, strict=True):
+        runs += [Run(contrast.patched.tokens, edits, contrast.patched) for edits in own if edits]
     traces = iter(runner.run(runs))
     margins = []
     for contrast, own in zip(contrasts, patches, strict=True):
         ran = torch.tensor([bool(edits) for edits in own], dtype=torch.bool)
         outcomes = [contrast.patched, *islice(traces, int(ran.sum()))]
         found = runner.margins(outcomes, contrast.pair.answer, contrast.pair.foil)
+        # A patch that was not run takes the first margin, which is the unpatched run's.
         margins.append(found[ran.cumsum(0) * ran])
     return margins

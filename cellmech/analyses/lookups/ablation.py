@@ -28,7 +28,7 @@ FILLS: tuple[Fill, ...] = ("zero", "mean", "resample")
 
 
 def _mean_outputs(analysis: Analysis, reference: Sequence[Lookup]) -> Float[Tensor, "layer head width"]:
-    """Each head's mean over the tokens that follow the demonstration."""
+    """Return each head's mean output over the tokens that follow the demonstration."""
     total, count = torch.tensor(0.0, dtype=torch.float64), 0
 
     def update(batch: list[Tokens]) -> None:
@@ -44,18 +44,21 @@ def _mean_outputs(analysis: Analysis, reference: Sequence[Lookup]) -> Float[Tens
 
 
 def _constant(heads: Sequence[Head], means: Tensor | None) -> list[Edit]:
+    """Make the edits that set the heads' outputs to their means, or to zero if there are none."""
+    if means is None:
+        return [fill_heads(layer, own) for layer, own in by_layer(heads).items()]
+
     def mean(layer: int, start: int, count: int) -> Tensor:
-        assert means is not None
         return means[layer]
 
-    return [
-        fill_heads(layer, own, None if means is None else partial(mean, layer))
-        for layer, own in by_layer(heads).items()
-    ]
+    return [fill_heads(layer, own, partial(mean, layer)) for layer, own in by_layer(heads).items()]
 
 
 def _resampled(heads: Sequence[Head], donor: Trace, shared: int) -> list[Edit]:
-    """The donor's outputs at the same positions. Past its end, its own table's tokens are used again."""
+    """Make the edits that give the heads the donor's outputs at the same positions.
+
+    Past its end, its own table's tokens are used again.
+    """
 
     def outputs(layer: int, start: int, count: int) -> Tensor:
         at = torch.arange(start, start + count)
@@ -102,7 +105,9 @@ def ablate(
     sets = {"chosen": chosen}
     sets |= {f"random {n + 1}": matched_random(chosen, analysis.adapter.n_heads, (seed, n)) for n in range(controls)}
     means = _mean_outputs(analysis, reference) if "mean" in fills else None
-    constant = {fill: [_constant(own, means if fill == "mean" else None) for own in sets.values()] for fill in fills}
+    constant = {"zero": [_constant(own, None) for own in sets.values()]}
+    if means is not None:
+        constant["mean"] = [_constant(own, means) for own in sets.values()]
 
     def runs(asked: Asked, clean: Trace) -> list[Run]:
         own = [Run(clean.tokens, base=clean)]

@@ -17,15 +17,17 @@ from cellmech.tasks.lookup import Lookup
 
 
 def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Sequence[Lookup]]) -> Result:
-    """Exact match of greedy answers, with the class of each, overall and by table size.
+    """Measure the exact match of greedy answers, with the class of each, overall and by table size.
 
     Give several named sets, such as `{"typed": ..., "mixed": ...}`, to have them side by side along a
     `group` dimension. `chance` is that of guessing a row once the column is known.
     """
     analysis = Analysis(model, "accuracy")
     groups = examples if isinstance(examples, Mapping) else {"all": examples}
-    named = {f"{name}/{e.id}" if len(groups) > 1 else e.id: name for name, group in groups.items() for e in group}
+    named = {}
     for name, own in groups.items():
+        prefix = f"{name}/" if len(groups) > 1 else ""
+        named |= {f"{prefix}{example.id}": name for example in own}
         analysis.excluded |= {f"{name}/{key}": reason for key, reason in getattr(own, "excluded", {}).items()}
     flat = [example for group in groups.values() for example in group]
     if len(named) < len(flat):
@@ -35,11 +37,11 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     def measure(batch: list[Asked]) -> list[Measured]:
         clean = analysis.runner.read([asked.tokens for asked in batch])
         answers = answer_all(analysis.runner, batch, [[Run(trace.tokens, base=trace)] for trace in clean])
-        return [
-            {key: values[0] for key, values in scored(asked.example, own).items()}
-            | {"shape": asked.example.table.shape}
-            for asked, own in zip(batch, answers, strict=True)
-        ]
+        measured: list[Measured] = []
+        for asked, own in zip(batch, answers, strict=True):
+            score = {key: values[0] for key, values in scored(asked.example, own).items()}
+            measured.append({**score, "shape": asked.example.table.shape})
+        return measured
 
     records = analysis.map(flat, lambda example: ask(analysis.encoder, example), measure, traces=1.25)
     group = records.array([named[example] for example in records.ids])

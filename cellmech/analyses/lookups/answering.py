@@ -23,7 +23,7 @@ CACHE_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Asked:
-    """A tokenised lookup, and how many tokens its answer may take."""
+    """This holds a tokenised lookup, and how many tokens its answer may take."""
 
     example: Lookup
     tokens: Tokens
@@ -34,7 +34,10 @@ class Asked:
 
 
 def ask(encoder: Encoder, example: Lookup) -> Asked:
-    """The limit lets the model say any cell in full, so a wrong answer is never cut into another class."""
+    """Tokenise a lookup.
+
+    The limit lets the model say any cell in full, so a wrong answer is never cut into another class.
+    """
     if not isinstance(example, Lookup):
         raise InputError(f"This analysis needs lookups from cm.generate, not {type(example).__name__}.")
     texts = [f" {text}" for row in (example.table.header, *example.table.rows) for text in row]
@@ -44,14 +47,16 @@ def ask(encoder: Encoder, example: Lookup) -> Asked:
 
 
 def answer_all(runner: Runner, batch: Sequence[Asked], runs: Sequence[Sequence[Run]]) -> list[list[Generation]]:
-    """The generation from each of each example's runs, without its keys and values. As many are decoded together
-    as the budget holds, since one long example can have a hundred runs.
+    """Return the generation from each of each example's runs, without its keys and values.
+
+    As many are decoded together as the budget holds, since one long example can have a hundred runs.
     """
     limits = [asked.limit for asked, own in zip(batch, runs, strict=True) for _ in own]
     flat = [run for own in runs for run in own]
     size = max(1, int(runner.budget.batch_bytes / (CACHE_SHARE * runner.budget.token_bytes * mean(map(len, batch)))))
     ended: list[Generation] = []
-    for part in (slice(at, at + size) for at in range(0, len(flat), size)):
+    for start in range(0, len(flat), size):
+        part = slice(start, start + size)
         ended += [replace(one, trace=one.opening) for one in generate(runner, flat[part], limits[part])]
     generations = iter(ended)
     return [[next(generations) for _ in own] for own in runs]
@@ -64,6 +69,6 @@ def scored(example: Lookup, generations: Sequence[Generation]) -> dict[str, list
 
 
 def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
-    """`accuracy`, and the `share` of each class."""
+    """Estimate `accuracy`, and the `share` of each class."""
     classes = xr.DataArray(list(CLASSES), coords={"answer_class": list(CLASSES)})
     return estimate("accuracy", outcome == "exact") | estimate("share", outcome == classes) | {"outcome": outcome}

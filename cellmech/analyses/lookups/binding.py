@@ -23,7 +23,7 @@ from cellmech.tasks.tokens import Encoder, Tokens
 
 @dataclass(frozen=True)
 class Names:
-    """Token positions along one axis, by row or column: of the names asked, and of the table's headers."""
+    """These are token positions along one axis, by row or column: of the names asked, and of the table's headers."""
 
     asked: dict[int, list[int]]
     headers: dict[int, list[int]]
@@ -59,7 +59,7 @@ def _prepare(encoder: Encoder, example: Lookup) -> _Prepared:
 
 
 def similarities(trace: Trace, names: Names) -> Float[Tensor, "layer asked header"]:
-    """Cosine similarity of each asked name with each header, both averaged over their tokens."""
+    """Return the cosine similarity of each asked name with each header, both averaged over their tokens."""
     layers = []
     for layer in range(trace.adapter.n_layers + 1):
         residual = trace["residual", layer]
@@ -72,7 +72,7 @@ def similarities(trace: Trace, names: Names) -> Float[Tensor, "layer asked heade
 
 
 def header_attention(trace: Trace, names: Names) -> Float[Tensor, "layer head asked header"]:
-    """Attention from each asked name, averaged over its tokens, summed over each header's tokens."""
+    """Return the attention from each asked name, averaged over its tokens, summed over each header's tokens."""
     queries = [position for positions in names.asked.values() for position in positions]
     sizes = [len(positions) for positions in names.asked.values()]
     member = torch.zeros(len(trace), len(names.headers))
@@ -98,19 +98,24 @@ def _measure_axis(trace: Trace, names: Names) -> dict[str, Tensor]:
 
 
 def _read(analysis: Analysis, examples: Sequence[Lookup]) -> Records:
-    """One pass serves the similarities and both rankings."""
+    """Record both axes of each example. One pass serves the similarities and both rankings."""
 
     def measure(batch: list[_Prepared]) -> list[Measured]:
         traces = analysis.runner.read([prepared.tokens for prepared in batch])
-        both = [[_measure_axis(t, names) for names in p.names] for t, p in zip(traces, batch, strict=True)]
-        return [{name: torch.stack([row[name], column[name]]) for name in row} for row, column in both]
+        measured: list[Measured] = []
+        for trace, prepared in zip(traces, batch, strict=True):
+            row, column = (_measure_axis(trace, names) for names in prepared.names)
+            measured.append({name: torch.stack([row[name], column[name]]) for name in row})
+        return measured
 
     return analysis.map(examples, lambda example: _prepare(analysis.encoder, example), measure, name="binding", key=())
 
 
 def measure_binding(model: Model, examples: Sequence[Lookup]) -> Result:
-    """`top1` is how often the asked name is more similar to its own header than to any other, by axis and
-    layer, and `margin` by how much. Layer 0 is the embedding, where identical tokens already match.
+    """Measure how well the asked names match their headers.
+
+    `top1` is how often the asked name is more similar to its own header than to any other, by axis and layer, and
+    `margin` by how much. Layer 0 is the embedding, where identical tokens already match.
     """
     analysis = Analysis(model, "binding")
     records, depths = _read(analysis, examples), range(analysis.adapter.n_layers + 1)
@@ -122,7 +127,7 @@ def measure_binding(model: Model, examples: Sequence[Lookup]) -> Result:
 
 
 def rank_alignment_heads(model: Model, examples: Sequence[Lookup], axis: Axis) -> Ranking:
-    """Heads that attend from the asked name to its header, ranked by Eq. 6 (`score`).
+    """Rank the heads that attend from the asked name to its header, by Eq. 6 (`score`).
 
     Eq. 6 sets the target's summed attention against the others' mean per token, which favours long
     headers. `header_score` takes every header's mean per token, so even attention scores exactly 0.

@@ -33,7 +33,7 @@ VARIANTS = ("rotated", "unrotated", "shuffled")
 
 @dataclass(frozen=True)
 class _Prepared:
-    """Token positions by column."""
+    """This holds a prompt, and token positions by column."""
 
     tokens: Tokens
     positions: dict[int, list[int]]
@@ -43,7 +43,7 @@ class _Prepared:
 
 
 def unrotated(trace: Trace, site: str, layer: int, positions: Sequence[int]) -> Float[Tensor, "token head width"]:
-    """Queries or keys after any norm and before RoPE, with each key head repeated for its query heads."""
+    """Return queries or keys after any norm and before RoPE, with each key head repeated for its query heads."""
     vectors = trace[site, layer][list(positions)].float()
     vectors = trace.adapter.rotate(vectors, torch.tensor(positions), undo=True)
     return vectors.repeat_interleave(trace.adapter.n_heads // vectors.shape[1], dim=1)
@@ -56,7 +56,7 @@ def interaction(
     keys: Float[Tensor, "key head width"],
     key_positions: Sequence[int],
 ) -> Float[Tensor, "head query key"]:
-    """Eq. 5: dot products, once both sides are rotated to the given positions."""
+    """Compute Eq. 5: the dot products, once both sides are rotated to the given positions."""
     queries, keys = (
         adapter.rotate(queries, torch.tensor(query_positions)),
         adapter.rotate(keys, torch.tensor(key_positions)),
@@ -77,12 +77,14 @@ def _mean_keys(analysis: Analysis, examples: Sequence[Lookup]) -> tuple[list[int
 
     def prepare(example: Lookup) -> _Prepared:
         tokens, rows = analysis.encoder.encode(example.prompt), range(len(example.table.rows))
-        cells = {
-            c: [p for row in rows for p in tokens.positions(("cell", row, c))] for c in example.table.value_columns
-        }
-        if not any(cells.values()):
+        cells = {}
+        for column in example.table.value_columns:
+            positions = [position for row in rows for position in tokens.positions(("cell", row, column))]
+            if positions:
+                cells[column] = positions
+        if not cells:
             raise Excluded("every cell is empty")
-        return _Prepared(tokens, {column: positions for column, positions in cells.items() if positions})
+        return _Prepared(tokens, cells)
 
     def update(batch: list[_Prepared]) -> None:
         for prepared, trace in zip(batch, analysis.runner.read([p.tokens for p in batch]), strict=True):
@@ -124,10 +126,8 @@ def _summarise(analysis: Analysis, records: Records, columns: list[int]) -> dict
         contrasts.append((diagonal - (scores.sum(-1) - diagonal) / (len(columns) - 1)) @ share / share.sum())
         weights.append(share.sum())
     matrix[..., [index for index in range(len(columns)) if index not in counts], :] = np.nan
-    contrast, weight = (
-        records.array(contrasts, variant=VARIANTS, **analysis.head_axes),
-        records.array(weights),
-    )
+    contrast = records.array(contrasts, variant=VARIANTS, **analysis.head_axes)
+    weight = records.array(weights)
     variables: dict[str, xr.DataArray] = {}
     for name, variant in zip(("contrast", "unrotated_contrast", "shuffled_contrast"), VARIANTS, strict=True):
         variables |= estimate(name, contrast.sel(variant=variant, drop=True), weight)

@@ -26,7 +26,7 @@ from cellmech.tasks.tokens import Encoder, Tokens
 
 @dataclass(frozen=True)
 class _Moved:
-    """For each kind of token, the target's positions in the original prompt and in the rearranged one."""
+    """This holds, for each kind of token, the target's positions in the original prompt and in the rearranged one."""
 
     pair: EncodedPair
     positions: dict[str, tuple[list[int], list[int]]]
@@ -36,7 +36,7 @@ class _Moved:
 
 
 def exchange(example: Lookup, other: tuple[int, int]) -> Lookup:
-    """The same question, after the target's whole row or column has changed places with `other`'s."""
+    """Ask the same question, after the target's whole row or column has changed places with `other`'s."""
     (row, column), table = example.cell, example.table
     rows, columns = {row: other[0], other[0]: row}, {column: other[1], other[1]: column}
     lines = dict(enumerate((table.header, *table.rows), start=HEADER))
@@ -45,7 +45,7 @@ def exchange(example: Lookup, other: tuple[int, int]) -> Lookup:
 
 
 def _around(tokens: Tokens, cell: tuple[int, int], kind: str) -> list[int]:
-    """A cell's tokens, or the delimiters on both sides: only the one before can inform the cell."""
+    """Find a cell's tokens, or the delimiters on both sides: only the one before can inform the cell."""
     if kind == "cell":
         return tokens.positions(("cell", *cell))
     columns = range(max(cell[1] - 1, 0), cell[1] + 1)
@@ -101,20 +101,20 @@ def patch_index_heads(
     analysis = Analysis(model, "index-patching", axis=axis, controls=controls, seed=seed)
     chosen = [take_heads(analysis, heads, top, examples) for heads in (cell_heads, delimiter_heads)]
     analysis = analysis.with_settings(heads=dict(zip(TOKEN_KINDS, chosen, strict=True)))
-    sets = [
-        [own, *(matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls))] for own in chosen
-    ]
+    sets = []
+    for own in chosen:
+        random_sets = [matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls)]
+        sets.append([own, *random_sets])
+
+    def patches_of(run: Contrast, moved: _Moved) -> list[list[Edit]]:
+        patches = []
+        for kind, own in zip(TOKEN_KINDS, sets, strict=True):
+            patches += [_patch(run, heads, *moved.positions[kind]) for heads in own]
+        return patches
 
     def measure(batch: list[_Moved]) -> list[Measured]:
         runs = contrasts(analysis.runner, [moved.pair for moved in batch])
-        patches = [
-            [
-                _patch(run, heads, *moved.positions[kind])
-                for kind, own in zip(TOKEN_KINDS, sets, strict=True)
-                for heads in own
-            ]
-            for run, moved in zip(runs, batch, strict=True)
-        ]
+        patches = list(map(patches_of, runs, batch))
         return [
             {"ends": baselines(analysis.runner, run), "patched": torch.unflatten(patched, 0, (len(sets), -1))}
             for run, patched in zip(runs, sweep(analysis.runner, runs, patches), strict=True)

@@ -22,7 +22,7 @@ _FILLER_TRIES = 200
 
 @dataclass(frozen=True)
 class Noisy:
-    """A lookup, and its prompt under each condition."""
+    """This holds a lookup, and its prompt under each condition."""
 
     asked: Asked
     prompts: list[Tokens]
@@ -32,7 +32,7 @@ class Noisy:
 
 
 def _with_neighbours(example: Lookup, random: Random) -> Lookup:
-    """Noise goes into the value cells beside the target, so a target at the edge moves inwards."""
+    """Move a target at the table's edge inwards, since noise goes into the value cells beside it."""
     columns = example.table.value_columns
     inner = [c for c in example.table.unambiguous_cells() if c[1] - 1 in columns and c[1] + 1 in columns]
     if not inner:
@@ -41,14 +41,15 @@ def _with_neighbours(example: Lookup, random: Random) -> Lookup:
 
 
 def _filler(encoder: Encoder, asked: Asked, at: int, length: int, random: Random) -> Tokens:
-    """Random letters and digits, grown until the prompt is exactly `length` tokens long."""
+    """Insert random letters and digits, until the prompt is exactly `length` tokens long."""
     text = " "
     for _ in range(_FILLER_TRIES):
         text += random.choice(string.ascii_lowercase + string.digits)
         tokens = encoder.encode(asked.example.prompt.inserted(at, text))
         if len(tokens) == length:
             return tokens
-        text = text if len(tokens) < length else " "
+        if len(tokens) > length:
+            text = " "
     raise Excluded("no filler has as many tokens as the delimiters")
 
 
@@ -64,7 +65,7 @@ def add_noise(encoder: Encoder, example: Lookup, count: int, seed: int) -> Noisy
 
 
 def inject_noise(model: Model, examples: Sequence[Lookup], *, delimiters: int = 2, seed: int = 0) -> Result:
-    """`accuracy` and its `drop` when extra delimiters, or filler of exactly as many tokens, end the cell
+    """Measure `accuracy` and its `drop` when extra delimiters, or filler of exactly as many tokens, end the cell
     before the target or the cell after it.
     """
     if delimiters < 1:

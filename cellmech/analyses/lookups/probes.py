@@ -27,8 +27,8 @@ PATTERNS = ("within a row", "across rows", "error growth")
 
 
 def _patterns(grid: Float[np.ndarray, "layer axis row column"]) -> Float[np.ndarray, "layer axis pattern"]:
-    """The mean step between neighbouring value cells, and from a row's end to the next row's start. Then
-    how much larger the error is in the later half of an axis than in the earlier.
+    """Return the mean step between neighbouring value cells, that from a row's end to the next row's start, and how
+    much larger the error is in the later half of an axis than in the earlier.
     """
     truth = np.indices(grid.shape[2:])
     later = truth >= np.array(grid.shape[2:])[:, None, None] / 2
@@ -55,7 +55,7 @@ def fit_probes(
     split: Literal["table", "token"] = "table",
     seed: int = 0,
 ) -> Result:
-    """Ridge probes for the row and the column, on cell and delimiter tokens, at every layer.
+    """Fit ridge probes for the row and the column, on cell and delimiter tokens, at every layer.
 
     `r2` is on a held-out fifth of the tables, for the raw `"index"`, for Eq. 8's `"fraction"` and for
     `"shuffled"` labels. `position_r2` sees only a token's position. `row_cap` is the best that Eq. 8's
@@ -93,8 +93,8 @@ def fit_probes(
 
 
 def apply_probes(model: Model, probes: Result | str | Path, table: Table) -> Result:
-    """The row and column that fitted probes read at each cell of a new table: `predicted` is
-    (token, layer, axis, row, column). The table is written as the probes' own tables were.
+    """Give the row and column that fitted probes read at each cell of a new table: `predicted` is (token, layer,
+    axis, row, column). The table is written as the probes' own tables were.
     """
     analysis = Analysis(model, "probe-reading")
     probes = take_result(analysis, probes, "probes")

@@ -25,10 +25,12 @@ HELD_OUT = 0.2
 
 
 def features_at(trace: Trace, site: str, samples: Samples) -> Float[Tensor, "group sample feature"]:
-    """A group is a layer of the residual stream, or one head's output."""
-    at, layers = samples.positions.tolist(), range(trace.adapter.n_layers + (site == "residual"))
-    stacked = torch.stack([trace[site, layer][at].to(trace.adapter.device) for layer in layers])
-    return stacked if site == "residual" else stacked.transpose(1, 2).flatten(0, 1)
+    """Gather the activations at the samples. A group is a layer of the residual stream, or one head's output."""
+    at, n_layers = samples.positions.tolist(), trace.adapter.n_layers
+    if site == "residual":
+        return torch.stack([trace[site, layer][at] for layer in range(n_layers + 1)])
+    by_layer = torch.stack([trace[site, layer][at] for layer in range(n_layers)])
+    return by_layer.transpose(1, 2).flatten(0, 1)
 
 
 def _grid(analysis: Analysis, example: Lookup, held_out: bool) -> Grid:
@@ -64,7 +66,7 @@ def _fit(analysis: Analysis, examples: Sequence[Lookup], site: str, key: Any) ->
 def on_grid(
     predicted: Float[np.ndarray, "layer sample target"], samples: Samples, shape: tuple[int, int]
 ) -> Float[np.ndarray, "layer axis row column"]:
-    """Each cell's mean predicted indices. A cell with no sample is NaN."""
+    """Return each cell's mean predicted indices. A cell with no sample is NaN."""
     indices = predicted[..., :: len(TARGETS)]
     sums, counts = np.zeros((*shape, *indices[:, 0].shape)), np.zeros((*shape, 1, 1))
     np.add.at(sums, tuple(samples.cells.T), indices.transpose(1, 0, 2))
@@ -73,7 +75,7 @@ def on_grid(
 
 
 def _score(fitted: Record, site: str, grid: Grid, trace: Trace) -> dict[str, Any]:
-    """Squared errors, and the sums from which each target's variance follows."""
+    """Record the squared errors, and the sums from which each target's variance follows."""
     record: dict[str, Any] = {"errors": [], "position": [], "row": [], "moments": []}
     for kind, samples in grid.samples.items():
         predicted = predict(torch.from_numpy(fitted[kind]), features_at(trace, site, samples))
@@ -94,9 +96,9 @@ def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> 
     analysis.excluded |= getattr(examples, "excluded", {})
     analysis.excluded |= {e.id: "its table is probed already" for e in examples if first[e.table_id] is not e}
     examples = [example for example in examples if first[example.table_id] is example]
-    held_out, training = (
-        splits.split(examples, HELD_OUT) if analysis.settings["split"] == "table" else (examples, examples)
-    )
+    held_out, training = examples, examples
+    if analysis.settings["split"] == "table":
+        held_out, training = splits.split(examples, HELD_OUT)
     key = [analysis.settings[name] for name in ("penalty", "split", "seed")]
     fitted = _fit(analysis, training, site, key)
     analysis.describe_result(fitted_on=len(training))
@@ -109,7 +111,7 @@ def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> 
 
 
 def table_r2(records: Records, name: str, **groups: Sequence[int]) -> tuple[xr.DataArray, xr.DataArray]:
-    """Each table's R² about the pooled mean, and the weights under which those average to the pooled R²."""
+    """Return each table's R² about the pooled mean, and the weights under which those average to the pooled R²."""
     count, total, squares = np.array([row["moments"] for row in records.rows]).transpose(2, 0, 1, 3)
     mean = total.sum(0) / count.sum(0)
     axes = {"axis": AXES, "target": TARGETS}

@@ -9,7 +9,9 @@ from torch import Tensor
 
 
 class RidgeSums:
-    """Many ridge regressions with unpenalised intercepts: one for each group of features, on shared targets."""
+    """These sums serve many ridge regressions with unpenalised intercepts: one for each group of features, on shared
+    targets.
+    """
 
     def __init__(self) -> None:
         self.count = 0
@@ -28,7 +30,7 @@ class RidgeSums:
         self.xy += x.mT @ y
 
     def solve(self, penalty: float) -> Float[Tensor, "group feature+1 target"]:
-        """The coefficients, with the intercept as the last feature's."""
+        """Return the coefficients, with the intercept as the last feature's."""
         mean_y, solutions = self.y / self.count, []
         for total, xx, xy in zip(self.x, self.xx, self.xy, strict=True):
             covariance = xx - torch.outer(total, total / self.count)
@@ -46,7 +48,7 @@ def predict(
 
 
 class MeansByKey:
-    """The best predictor that sees one whole number and nothing else."""
+    """These means are the best predictor that sees one whole number and nothing else."""
 
     def __init__(self) -> None:
         self._sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(1))
@@ -56,12 +58,12 @@ class MeansByKey:
             self._sums[key] = self._sums[key] + np.r_[1, target]
 
     def solve(self) -> Float[np.ndarray, "key 1+target"]:
-        """Each key, then its mean targets."""
+        """Return each key, and then its mean targets."""
         return np.array([np.r_[key, sums[1:] / sums[0]] for key, sums in sorted(self._sums.items())])
 
 
 def look_up(
     means: Float[np.ndarray, "key 1+target"], keys: Int[np.ndarray, " sample"]
 ) -> Float[np.ndarray, "sample target"]:
-    """Keys that were never seen are interpolated."""
+    """Predict each key's mean targets. Keys that were never seen are interpolated."""
     return np.stack([np.interp(keys, means[:, 0], column) for column in means[:, 1:].T], axis=1)

@@ -20,7 +20,7 @@ SLOTS = ("token before", "last token")
 
 
 def header_slots(tokens: Tokens, column: int) -> list[int]:
-    """The last token of a column's header in the table, and the token before it."""
+    """Find the last token of a column's header in the table, and the token before it."""
     if not (positions := tokens.positions(("cell", HEADER, column))):
         raise Excluded("a column header has no token of its own")
     return [positions[-1] - 1, positions[-1]]
@@ -36,7 +36,8 @@ class _Headers:
 
 
 def fit_shift_vectors(model: Model, examples: Sequence[Lookup], layers: Sequence[int], *, largest: int = 6) -> Result:
-    """`vector` is (distance, layer, slot, feature), for distances 1 to `largest` between value columns.
+    """Fit the vectors that lead from one column's header to another's. `vector` is (distance, layer, slot, feature),
+    for distances 1 to `largest` between value columns.
 
     The vectors are plain mean differences of the residual stream, and are not normalised.
     """

@@ -37,7 +37,7 @@ OVERSHOOT = 2
 
 
 class Condition(NamedTuple):
-    """Adds `alpha` times the sum of the vectors for `parts`, aiming `shift` columns away."""
+    """A condition adds `alpha` times the sum of the vectors for `parts`, aiming `shift` columns away."""
 
     method: str
     shift: int
@@ -46,8 +46,12 @@ class Condition(NamedTuple):
 
 
 def sums_to(shift: int, largest: int) -> list[tuple[int, int]]:
-    """The pairs of non-zero shifts that add up to `shift`, smallest first."""
-    pairs = [(a, shift - a) for a in range(-largest, largest + 1) if a and a <= shift - a <= largest and a != shift]
+    """List the pairs of non-zero shifts that add up to `shift`, smallest first."""
+    pairs = []
+    for first in range(-largest, largest + 1):
+        second = shift - first
+        if first != 0 and second != 0 and first <= second <= largest:
+            pairs.append((first, second))
     return sorted(pairs, key=lambda pair: abs(pair[0]) + abs(pair[1]))
 
 
@@ -68,8 +72,12 @@ def _conditions(shift: int, largest: int, alpha: float, alphas: Sequence[float],
 
 
 def _vector(fitted: Tensor, condition: Condition, *seed: object) -> Float[Tensor, "layer slot d_model"]:
-    """The vector for a leftward shift is minus that for the rightward one, as the same pairs define both."""
-    vector = condition.alpha * torch.stack([fitted[abs(k) - 1] * (1 if k > 0 else -1) for k in condition.parts]).sum(0)
+    """Make the vector that a condition adds.
+
+    The vector for a leftward shift is minus that for the rightward one, as the same pairs define both.
+    """
+    parts = [fitted[part - 1] if part > 0 else -fitted[-part - 1] for part in condition.parts]
+    vector = condition.alpha * torch.stack(parts).sum(0)
     if condition.method != "random":
         return vector
     direction = torch.from_numpy(seeded(*seed, condition.shift).standard_normal(vector.shape)).float()
@@ -78,7 +86,7 @@ def _vector(fitted: Tensor, condition: Condition, *seed: object) -> Float[Tensor
 
 @dataclass(frozen=True)
 class _Steerable:
-    """For each shift that stays in the table, the pair whose clean side asks for the shifted column."""
+    """This holds, for each shift that stays in the table, the pair whose clean side asks for the shifted column."""
 
     asked: Asked
     slots: list[int]
@@ -112,16 +120,18 @@ def _summarise(
     index = xr.DataArray([shifts.index(condition.shift) for condition in conditions], dims="condition")
     own_weight = weight.isel(shift=index).drop_vars("shift")
     numbers = range(len(conditions))
-    effect, moved = (
-        records.stack("gain", condition=numbers) / own_weight,
-        records.stack("moved", condition=numbers),
-    )
+    effect = records.stack("gain", condition=numbers) / own_weight
+    moved = records.stack("moved", condition=numbers)
+
+    def mean_of(values: xr.DataArray, method: str, shift: int, strength: float) -> np.ndarray:
+        """Average each example's values over the conditions that differ only in their parts."""
+        alike = [number for number, condition in enumerate(conditions) if condition[:3] == (method, shift, strength)]
+        return values.to_numpy()[:, alike].mean(1)
 
     def table(
         values: xr.DataArray, name: str, rows: Sequence[tuple[str, float]], labels: Sequence[object]
     ) -> xr.DataArray:
-        cells = [[[n for n, c in enumerate(conditions) if c[:3] == (m, shift, a)] for shift in shifts] for m, a in rows]
-        means = [[values.to_numpy()[:, own].mean(1) for own in row] for row in cells]
+        means = [[mean_of(values, method, shift, strength) for shift in shifts] for method, strength in rows]
         return records.array(np.moveaxis(np.array(means), -1, 0), **{name: labels, "shift": shifts})
 
     alphas = sorted({condition.alpha for condition in conditions})
@@ -189,18 +199,10 @@ def steer(
             edits = [edit_residual(layer, item.slots, v, add=True) for layer, v in zip(layers, added, strict=False)]
             runs[_identity(condition)] = Run(clean.tokens, edits, clean)
         answers = dict(zip(runs, answer_all(runner, [item.asked], [list(runs.values())])[0], strict=True))
-        aimed = dict(
-            zip(
-                item.pairs,
-                runner.run([Run(p.clean.ids, base=clean) for p in item.pairs.values()]),
-                strict=True,
-            )
-        )
-        gain, moved, gap = (
-            np.full(len(conditions), np.nan),
-            np.full(len(conditions), np.nan),
-            np.full(len(shifts), np.nan),
-        )
+        shifted = runner.run([Run(pair.clean.ids, base=clean) for pair in item.pairs.values()])
+        aimed = dict(zip(item.pairs, shifted, strict=True))
+        gain, moved = np.full(len(conditions), np.nan), np.full(len(conditions), np.nan)
+        gap = np.full(len(shifts), np.nan)
         for number, condition in active.items():
             pair, answer = item.pairs[condition.shift], answers[_identity(condition)]
             traces = [answer.opening, aimed[condition.shift], answers[(False, alpha, ())].opening]

@@ -15,14 +15,14 @@ Cell = tuple[int, int]
 
 
 class Judgement(NamedTuple):
-    """`sources` are the other cells that hold a wrong answer, the likeliest first."""
+    """A judgement classes a response. `sources` are the other cells that hold a wrong answer, the likeliest first."""
 
     outcome: str
     sources: tuple[Cell, ...] = ()
 
 
 def as_written(example: Lookup, cell: Cell) -> str:
-    """A cell as the model sees it, with the format's escapes."""
+    """Return a cell as the model sees it, with the format's escapes."""
     return example.prompt.part(("cell", *cell))
 
 
@@ -33,12 +33,13 @@ def _respelled(example: Lookup, spell: Callable[[Cell], str]) -> Lookup:
 
 
 def began_next_table(response: str) -> bool:
-    """Whether the model left the answer blank, and went on as after the demonstration."""
+    """Say whether the model left the answer blank, and went on as after the demonstration."""
     return re.match(r"[ \t]*\n\s*Table:", response) is not None
 
 
 def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
-    """One of the study's classes, or a finer name for what a study counts as not in the table.
+    """Give a response one of the study's classes, or a finer name for what a study counts as not in the table.
+
     A cell may be given with the format's escapes or without them.
     """
     said, right = first_line(response), fold(example.answers[0])

@@ -39,7 +39,7 @@ EXTRA_TOKENS = 16
 
 @dataclass(frozen=True)
 class _Attempt:
-    """The question in one format. Free text has no `lookup`."""
+    """An attempt is the question in one format. Free text has no `lookup`."""
 
     lookup: Lookup | None
     tokens: Tokens
@@ -48,7 +48,7 @@ class _Attempt:
 
 @dataclass
 class _Findings:
-    """`skipped` gives the reason for each measure that could not be taken."""
+    """The findings gather what is measured. `skipped` gives the reason for each measure that could not be taken."""
 
     variables: dict[str, xr.DataArray] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
@@ -89,7 +89,7 @@ def _shown(encoder: Encoder, ids: Sequence[int]) -> str:
 
 
 def _measure_binding(found: _Findings, reading: Reading, tokens: Tokens) -> None:
-    """Attention from each asked name to each header, for one of the header's tokens, over all heads."""
+    """Measure the attention from each asked name to each header, for one of the header's tokens, over all heads."""
     for axis in AXES:
         try:
             names = Names.of(reading.example, tokens, axis)
@@ -129,8 +129,8 @@ def _measure_heads(found: _Findings, reading: Reading, tokens: Tokens) -> Cell |
 def _telling_step(
     encoder: Encoder, tokens: Tokens, written: Sequence[int], other: Sequence[int]
 ) -> tuple[int, int | None]:
-    """The first token of the response that is not blank and not shared with `other`, a whole prompt with
-    another answer; and that answer's token, if it forks right there.
+    """Find the first token of the response that is not blank and not shared with `other`, a whole prompt with another
+    answer; and that answer's token, if it forks right there.
     """
     if began_next_table(encoder.decode(written)):
         return 0, None
@@ -187,7 +187,9 @@ def _compare_formats(
     if attempts:
         runs = [Run(attempt.tokens.ids, keep=CACHE | {"residual"}) for attempt in attempts.values()]
         generations = generate(runner, runs, [attempt.limit for attempt in attempts.values()])
-        done = done | dict(zip(attempts, zip(attempts.values(), generations, strict=True), strict=True))
+        done = dict(done)
+        for (format, attempt), generation in zip(attempts.items(), generations, strict=True):
+            done[format] = attempt, generation
     for format, (attempt, generation) in done.items():
         answer, lookup = _said(generation, attempt.lookup), attempt.lookup
         chance = Reading(runner, lookup, generation.trace).probability() if lookup else np.nan
@@ -201,7 +203,10 @@ def _compare_formats(
 def explain_one(
     model: Model, asked: Lookup | Question, table: Table, format: str, chat: bool, compare_formats: bool
 ) -> Result:
-    """Attention and the lens are read at the position that writes the response's telling token."""
+    """Measure all that can be of one question.
+
+    Attention and the lens are read at the position that writes the response's telling token.
+    """
     analysis = Analysis(model, "explanation", format=format)
     runner, encoder = analysis.runner, analysis.encoder
     chat = chat and bool(encoder.tokenizer.chat_template)
@@ -215,12 +220,16 @@ def explain_one(
         _measure_binding(found, reading, tokens)
         rival = _measure_heads(found, reading, tokens)
         right = found.notes["outcome"] in ("exact", "right but for case")
-        if versus := rival if right else lookup.cell:
+        versus = rival if right else lookup.cell
+        if versus:
             other = replace(encoder, context=None).encode(lookup.prompt, reading.spoken(versus)).ids
             found.notes["lens_versus"] = versus
     step, foil = _telling_step(encoder, tokens, generation.tokens, other)
     at = len(tokens) - 1 + step
-    _measure_lens(found, runner, generation, at, [generation.tokens[step], *([] if foil is None else [foil])])
+    candidates = [generation.tokens[step]]
+    if foil is not None:
+        candidates.append(foil)
+    _measure_lens(found, runner, generation, at, candidates)
     _measure_attention(found, table, tokens, generation, at)
     if compare_formats:
         found.variables |= _compare_formats(runner, asked, chat, {format: (attempt, generation)})

@@ -1,6 +1,7 @@
 """The asked cell against one rival: choosing it, and patching every head between the two."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import torch
 from jaxtyping import Float
@@ -24,23 +25,25 @@ PROMPT_TAIL = "\nAnswer:"
 
 @dataclass(frozen=True)
 class Reading:
-    """A lookup that has been run. `trace` begins with its prompt, and saves every later run that work."""
+    """A reading is a lookup that has been run. `trace` begins with its prompt, and saves every later run that work."""
 
     runner: Runner
     example: Lookup
     trace: Trace
 
     def spoken(self, cell: Cell, ending: str = ENDING) -> str:
-        """The text that would follow the prompt if the model answered with this cell."""
+        """Return the text that would follow the prompt if the model answered with this cell."""
         text = as_written(self.example, cell).strip()
         # Outside the table a special token's spelling would become that token, so stop just short of one.
         for token in self.runner.encoder.tokenizer.added_tokens_decoder.values():
             if token.special and token.content in text:
                 text, ending = text[: text.index(token.content) + len(token.content) - 1], ""
-        return f" {text}{ending}" if text else ending or "\n"
+        if not text:
+            return ending or "\n"
+        return f" {text}{ending}"
 
     def _forced(self, text: str) -> tuple[tuple[int, ...], Float[Tensor, "token vocab"]]:
-        """The tokens of `text` after the prompt, and the log-probabilities from which each is drawn."""
+        """Return the tokens of `text` after the prompt, and the log-probabilities from which each is drawn."""
         encoder, adapter, prompt = self.runner.encoder, self.runner.adapter, self.example.prompt
         ids = encoder.encode(prompt, text).ids
         # The text may fuse with the prompt's last token, so that token is always scored too.
@@ -50,21 +53,21 @@ class Reading:
         return ids[start:], logits.log_softmax(-1).cpu()
 
     def probability(self) -> float:
-        """That the answer begins with the asked cell's text."""
+        """Return the probability that the answer begins with the asked cell's text."""
         ids, chances = self._forced(self.spoken(self.example.cell, ending=""))
         given = int(ids[0] == self.runner.encoder.encode(self.example.prompt).ids[-1])
         return float(chances[range(len(ids)), ids][given:].double().sum().exp())
 
     def strongest_rival(self) -> Cell:
-        """The cell that the model is likeliest to write up to and including the first token at which it
-        leaves the right answer. First tokens alone would not do: many tokenizers begin all numbers alike.
+        """Find the cell that the model is likeliest to write up to and including the first token at which it leaves
+        the right answer. First tokens alone would not do: many tokenizers begin all numbers alike.
         """
         table, target, encoder = self.example.table, self.example.cell, self.runner.encoder
         ids, chances = self._forced(self.spoken(target))
         reached = [0.0, *chances[range(len(ids)), ids].cumsum(0).tolist()]
         right = encoder.encode(PROMPT_TAIL, self.spoken(target)).ids
         scores = {}
-        for cell in ((row, column) for row in range(len(table.rows)) for column in table.value_columns):
+        for cell in product(range(len(table.rows)), table.value_columns):
             text = table.rows[cell[0]][cell[1]]
             if fold(text) in ("", fold(self.example.answers[0])):
                 continue
@@ -73,7 +76,8 @@ class Reading:
             except Excluded:
                 continue
             fork = common_length(right, other)
-            if fork < len(other) and 0 <= (step := fork - len(right) + len(ids)) < len(ids):
+            step = fork - len(right) + len(ids)
+            if fork < len(other) and 0 <= step < len(ids):
                 score = reached[step] + float(chances[step, other[fork]])
                 scores[cell] = (score, cell[1] == target[1], cell[0] == target[0])
         if not scores:
@@ -81,7 +85,8 @@ class Reading:
         return max(scores, key=scores.__getitem__)
 
     def contrast(self, rival: Cell) -> Contrast:
-        """The corrupt run has the same question, and the two values exchanged wherever they stand.
+        """Set the asked cell against a rival. The corrupt run has the same question, and the two values exchanged
+        wherever they stand.
 
         Asking about the rival instead would hide the heads behind a wrong answer: they read the rival
         under both questions, so patching them would change nothing.
@@ -89,10 +94,11 @@ class Reading:
         example, table = self.example, self.example.table
         right, other = example.answers[0], table.rows[rival[0]][rival[1]]
         trade = {right.strip(): other, other.strip(): right}
-        rows = [
-            [text if at == table.key else trade.get(text.strip(), text) for at, text in enumerate(row)]
-            for row in table.rows
-        ]
+
+        def traded(column: int, text: str) -> str:
+            return text if column == table.key else trade.get(text.strip(), text)
+
+        rows = [[traded(column, text) for column, text in enumerate(row)] for row in table.rows]
         exchanged = replace(example, table=replace(table, rows=rows))
         pair = Pair(example.prompt, exchanged.prompt, self.spoken(example.cell), self.spoken(rival))
         encoded = pair.encode(self.runner.encoder)
@@ -102,8 +108,8 @@ class Reading:
 
 
 def head_pushes(runner: Runner, contrast: Contrast) -> tuple[Float[Tensor, "layer head"], list[float]]:
-    """How far the right cell's lead falls when a head's last output comes from the corrupt run, in logits;
-    and that lead in the clean and the corrupt run.
+    """Return how far the right cell's lead falls when a head's last output comes from the corrupt run, in logits; and
+    that lead in the clean and the corrupt run.
     """
     clean, patches = contrast.clean, []
     for layer in range(runner.adapter.n_layers):

@@ -25,14 +25,18 @@ _WHOLE = {0: "every position"}
 
 @dataclass(frozen=True)
 class Regions:
-    """What all of some pairs have in common: a table's regions, token positions, or only the whole prompt."""
+    """These are the places that all of some pairs have in common: a table's regions, token positions, or only the
+    whole prompt.
+    """
 
     names: dict[int, str]
 
     @classmethod
     def of(cls, analysis: Analysis, pairs: Sequence[Pair]) -> "Regions":
-        """A head's output is taken from the same position, so a text pair that does not line up is refused. A table's
-        is not the user's doing, and is excluded later.
+        """Find the pairs' regions.
+
+        A head's output is taken from the same position, so a text pair that does not line up is refused. A table's is
+        not the user's doing, and is excluded later.
         """
         found: dict[int, EncodedPair] = {}
         for number, pair in enumerate(pairs):
@@ -53,7 +57,7 @@ class Regions:
 
 
 def path_points(steps: int) -> list[tuple[float, float]]:
-    """Shares of the way to the donor, with their weights: the start alone, or Gauss-Legendre's points."""
+    """Return shares of the way to the donor, with their weights: the start alone, or Gauss-Legendre's points."""
     if steps < 0:
         raise InputError(f"steps must be 0 for attribution patching, or more for integrated gradients; got {steps}.")
     if not steps:
@@ -99,8 +103,8 @@ def attribute_heads(
     min_gap: float = MIN_GAP,
     memory: int | None = None,
 ) -> Ranking:
-    """Estimates, not measurements, of patching each head: `estimate` at all positions, and `region_estimate`
-    in each region. Text pairs of one length have a region for each position.
+    """Estimate, without measuring it, the effect of patching each head: `estimate` at all positions, and
+    `region_estimate` in each region. Text pairs of one length have a region for each position.
 
     With `steps=0` this is attribution patching, from one backward pass. With more it is integrated gradients
     along the path on which all heads move to the other run together, so `summed_estimate` approaches

@@ -49,8 +49,10 @@ def _spread(low: int, high: int) -> list[int]:
 
 
 def _first_enough(analysis: Analysis, pairs: Sequence[Pair], order: Sequence[Head], sizes: Sequence[int]) -> int:
-    """The last size is known to be enough. Of the others, one is enough if its whole interval is, so that
-    luck on these pairs does not make the circuit too small for others.
+    """Return the first of `sizes` at which the leading heads are enough.
+
+    The last size is known to be enough. Of the others, one is enough if its whole interval is, so that luck on these
+    pairs does not make the circuit too small for others.
     """
     if len(sizes) > 1:
         low = estimate("x", *keeping(analysis, pairs, [order[:size] for size in sizes[:-1]]))["x_low"]
@@ -61,8 +63,10 @@ def _first_enough(analysis: Analysis, pairs: Sequence[Pair], order: Sequence[Hea
 
 
 def _influence(shares: xr.DataArray, gap: xr.DataArray) -> xr.DataArray:
-    """The size of each pair's effect, averaged. Ordering by the signed mean would leave out the heads that oppose
-    the answer or vary in sign, and the others can then no longer do their work.
+    """Average the size of each pair's effect.
+
+    Ordering by the signed mean would leave out the heads that oppose the answer or vary in sign, and the others can
+    then no longer do their work.
     """
     return abs(shares).weighted(gap).mean("example")
 
@@ -86,10 +90,8 @@ def _curve(analysis: Analysis, pairs: Sequence[Pair], order: list[Head], size: i
     sets = [with_controls(analysis, order[:size]) for size in sizes]
     kept, gap = keeping(analysis, pairs, [heads for own in sets for heads in own.values()])
     by_size = [kept[:, n * len(own) : (n + 1) * len(own)] for n, own in enumerate(sets)]
-    chosen, random = (
-        xr.concat(parts, "size").assign_coords(size=sizes)
-        for parts in ([own[:, 0] for own in by_size], [own[:, 1:].mean("patch") for own in by_size])
-    )
+    chosen = xr.concat([own[:, 0] for own in by_size], "size").assign_coords(size=sizes)
+    random = xr.concat([own[:, 1:].mean("patch") for own in by_size], "size").assign_coords(size=sizes)
     return estimate("curve", chosen, gap) | estimate("random_curve", random, gap)
 
 
@@ -119,8 +121,8 @@ def find_circuit(
     seed: int = 0,
     memory: int | None = None,
 ) -> Ranking:
-    """A small set of heads that keeps `keep` of the clean-minus-corrupt logit difference, when every other
-    head has its output, at all positions, from the corrupt run. `.top()` gives them all.
+    """Find a small set of heads that keeps `keep` of the clean-minus-corrupt logit difference, when every other head
+    has its output, at all positions, from the corrupt run. `.top()` gives them all.
 
     Half of the pairs choose the heads, and the other half measure them: all that `measure_faithfulness` gives,
     the `curve` of faithfulness by size, each head's `necessity`, and the exact `opposing_effect` of the heads

@@ -17,7 +17,7 @@ def counterfactuals(
     protocol: Protocol = "swap",
     seed: int = 0,
 ) -> Pairs:
-    """A clean and a corrupt prompt for each example, lined up token by token for this model's tokenizer.
+    """Make a clean and a corrupt prompt for each example, lined up token by token for this model's tokenizer.
 
     `"swap"` exchanges two headers and keeps the question. `"question"` asks about another cell, as CL
     does, and `"question-first"` does so with the question before the table. Where no foil lines up, the

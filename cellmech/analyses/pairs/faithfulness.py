@@ -32,7 +32,7 @@ def all_but(analysis: Analysis, heads: Collection[Head]) -> list[Head]:
 
 
 def keeping(analysis: Analysis, pairs: Sequence[Pair], sets: Sequence[Sequence[Head]]) -> tuple[xr.DataArray, ...]:
-    """The faithfulness of each set of heads, as (example, patch), and the examples' weights."""
+    """Return the faithfulness of each set of heads, as (example, patch), and the examples' weights."""
     distinct = list(dict.fromkeys(tuple(sorted(heads)) for heads in sets))
     replaced = [all_but(analysis, heads) for heads in distinct]
 
@@ -44,7 +44,7 @@ def keeping(analysis: Analysis, pairs: Sequence[Pair], sets: Sequence[Sequence[H
 
 
 def necessity(analysis: Analysis, pairs: Sequence[Pair], circuit: Sequence[Head]) -> xr.DataArray:
-    """The faithfulness that the circuit loses without each of its heads, as (example, patch)."""
+    """Return the faithfulness that the circuit loses without each of its heads, as (example, patch)."""
     runner, others = analysis.runner, all_but(analysis, circuit)
 
     def measure_one(pair: EncodedPair) -> Measured:
@@ -67,17 +67,18 @@ def necessity(analysis: Analysis, pairs: Sequence[Pair], circuit: Sequence[Head]
 
 
 def with_controls(analysis: Analysis, heads: Sequence[Head]) -> dict[str, list[Head]]:
-    """The heads, then random sets with as many in each layer."""
+    """Return the heads, and then random sets with as many in each layer."""
     if (controls := analysis.settings["controls"]) < 1:
         raise InputError("Faithfulness needs at least one random set as its control.")
     seed, n_heads = analysis.settings["seed"], analysis.adapter.n_heads
-    return {"chosen": list(heads)} | {
-        f"random {n + 1}": matched_random(heads, n_heads, (seed, n)) for n in range(controls)
-    }
+    sets = {"chosen": list(heads)}
+    for number in range(controls):
+        sets[f"random {number + 1}"] = matched_random(heads, n_heads, (seed, number))
+    return sets
 
 
 def judge(analysis: Analysis, pairs: Sequence[Pair], heads: Sequence[Head]) -> dict[str, xr.DataArray]:
-    """Keeping the heads and removing them, beside random sets and no heads at all."""
+    """Estimate the effects of keeping the heads and of removing them, beside random sets and no heads at all."""
     sets = list(with_controls(analysis, heads).values())
     kept, gap = keeping(analysis, pairs, [[], *sets, *(all_but(analysis, own) for own in sets)])
     alone, removed = kept[:, 1 : 1 + len(sets)], 1 - kept[:, 1 + len(sets) :]
@@ -102,9 +103,11 @@ def measure_faithfulness(
     seed: int = 0,
     memory: int | None = None,
 ) -> Result:
-    """`faithfulness` is the share of the clean-minus-corrupt logit difference that is kept when every head but
-    these has its output, at all positions, from the corrupt run. `empty_faithfulness` is the true zero, since
-    embeddings and MLPs are left alone. `removal_cost` is the share lost when just these heads are replaced.
+    """Measure whether some heads are enough.
+
+    `faithfulness` is the share of the clean-minus-corrupt logit difference that is kept when every head but these has
+    its output, at all positions, from the corrupt run. `empty_faithfulness` is the true zero, since embeddings and
+    MLPs are left alone. `removal_cost` is the share lost when just these heads are replaced.
     """
     pairs = sweeping.listed(pairs)
     settings = {"controls": controls, "seed": seed}

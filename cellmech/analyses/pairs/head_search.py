@@ -24,9 +24,11 @@ FOCUS = 0.25
 
 
 def most_missed(outside: int, sampled: int, found: int) -> int:
-    """The 95% upper bound on how many of the heads outside the shortlist are like the `found` in the sample."""
+    """Return the 95% upper bound on how many of the heads outside the shortlist are like the `found` in the sample."""
+    if not sampled:
+        return outside
     possible = np.arange(found, outside - (sampled - found) + 1)
-    return int(possible[hypergeom.cdf(found, outside, possible, sampled) > 0.05].max()) if sampled else outside
+    return int(possible[hypergeom.cdf(found, outside, possible, sampled) > 0.05].max())
 
 
 def search_heads(
@@ -42,8 +44,8 @@ def search_heads(
     seed: int = 0,
     memory: int | None = None,
 ) -> Ranking:
-    """Exact `effect` at all positions of the `shortlist` heads with the largest estimates of either sign (three
-    times `top`, which is 20), and of a random `sample` of the others. Heads not patched are missing.
+    """Measure the exact `effect` at all positions of the `shortlist` heads with the largest estimates of either sign
+    (three times `top`, which is 20), and of a random `sample` of the others. Heads not patched are missing.
 
     `focused_effect` patches a shortlisted head only in its `focus`, the regions where attribution put the
     effect. `correlation` is Spearman's, between estimate and effect on the shortlist, and `size_correlation`

@@ -24,7 +24,7 @@ from cellmech.tasks.pairs import Pair
 
 
 def _target_attention(contrast: Contrast) -> dict[str, Any]:
-    """From the last token of the clean run: the target cell's share, and whether no cell gets more."""
+    """Read the target cell's share of attention from the clean run's last token, and whether no cell gets more."""
     origin, tokens, trace = contrast.pair.pair.origin, contrast.pair.clean, contrast.clean
     if origin is None:
         return {}

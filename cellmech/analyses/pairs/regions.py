@@ -31,11 +31,12 @@ END_PARTS = ("end, but for the last token", "last token")
 
 
 def _region_names(analysis: Analysis, pairs: Sequence[Pair]) -> dict[int, str]:
-    """What the pairs' regions are called. Averaging is refused where a number would mean different things."""
+    """Say what the pairs' regions are called. Averaging is refused where a number would mean different things."""
     if analysis.settings["change"] == "mixed":
         raise InputError("These pairs differ in change or protocol, so their regions do; patch each kind apart.")
     found: dict[int, dict[int, str]] = {}
-    for pair in pairs[:1] if analysis.settings["change"] != "text" else pairs:
+    telling = pairs if analysis.settings["change"] == "text" else pairs[:1]
+    for pair in telling:
         try:
             encoded = pair.encode(analysis.encoder)
             encoded.regions()
@@ -94,13 +95,15 @@ def patch_regions(
     by_region = records.array(margins[..., :-2], layer=chosen, region=numbers)
     by_region = by_region.assign_coords(region_name=("region", [names[number] for number in numbers]))
     by_part = records.array(margins[..., -2:], layer=chosen, part=END_PARTS)
-    end = {f"end_{k}": v for k, v in effects(records, by_part, direction, average).items() if "part" in v.dims}
-    variables = effects(records, by_region, direction, average) | end
+    variables = effects(records, by_region, direction, average)
+    for name, values in effects(records, by_part, direction, average).items():
+        if "part" in values.dims:
+            variables[f"end_{name}"] = values
     return analysis.result(variables)
 
 
 def show_regions(model: Model, pair: Pair) -> EncodedPair:
-    """A pair as this model's tokenizer cuts it: the ids of `clean` and `corrupt`, and the `answer` and
-    `foil` tokens. Where the prompts line up, Jupyter shows each region's text in both.
+    """Show a pair as this model's tokenizer cuts it: the ids of `clean` and `corrupt`, and the `answer` and `foil`
+    tokens. Where the prompts line up, Jupyter shows each region's text in both.
     """
     return pair.encode(encoder_for(model))

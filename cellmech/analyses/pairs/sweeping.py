@@ -25,7 +25,11 @@ LONG_SWEEP = 16
 
 
 def listed(pairs: Pair | Sequence[Pair]) -> Sequence[Pair]:
-    pairs = [pairs] if isinstance(pairs, Pair) else pairs if isinstance(pairs, Sequence) else list(pairs)
+    """Turn one pair, or any iterable of them, into a sequence."""
+    if isinstance(pairs, Pair):
+        return [pairs]
+    if not isinstance(pairs, Sequence):
+        pairs = list(pairs)
     if not all(isinstance(pair, Pair) for pair in pairs):
         raise InputError("Patching needs pairs; make them with cm.counterfactuals or cm.Pair.from_text.")
     return pairs
@@ -43,7 +47,9 @@ def begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_ga
 
 
 def encode_aligned(analysis: Analysis, pair: Pair) -> EncodedPair:
-    """Excludes a pair in which a position means one thing in the clean prompt and another in the corrupt one."""
+    """Tokenise a pair, and exclude it if a position means one thing in the clean prompt and another in the corrupt
+    one.
+    """
     encoded = pair.encode(analysis.encoder)
     encoded.regions()
     return encoded
@@ -62,6 +68,7 @@ def sweep_pairs(
     patches: Patches,
     extras: Callable[[Contrast], dict[str, Any]] = lambda contrast: {},
 ) -> list[Measured]:
+    """Record each pair's logit differences under its patches, or exclude a pair whose gap is too small."""
     runner, min_gap = analysis.runner, analysis.settings["min_gap"]
     runs = contrasts(runner, batch, analysis.settings["direction"])
     ends = [baselines(runner, run) for run in runs]
@@ -81,7 +88,7 @@ def _shares(records: Records, patched: xr.DataArray, direction: str) -> xr.DataA
 def effects(
     records: Records, patched: xr.DataArray, direction: str, average: str = "ratio-of-means"
 ) -> dict[str, xr.DataArray]:
-    """Eq. 1, scaled so that 1 is pivotal in either direction, beside the raw logit differences."""
+    """Estimate Eq. 1, scaled so that 1 is pivotal in either direction, beside the raw logit differences."""
     clean, corrupt = records.stack("clean"), records.stack("corrupt")
     gap = clean - corrupt
     weight = gap if average == "ratio-of-means" else xr.ones_like(gap)
@@ -97,7 +104,7 @@ def effects(
 def patched_effects(
     analysis: Analysis, pairs: Sequence[Pair], patches: Patches, key: object
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """The effect of each patch, as (example, patch), and the examples' weights. `key` identifies the patches."""
+    """Return the effect of each patch, as (example, patch), and the examples' weights. `key` identifies the patches."""
     direction = analysis.settings["direction"]
     records = analysis.map(
         pairs,

@@ -17,7 +17,7 @@ from cellmech.tasks.questions import LIMITS, SEGMENTS, Limits, Questions, pose
 
 
 def segment_ratio(analysis: Analysis, records: Records, answer_only: bool = False) -> xr.DataArray:
-    """Eq. 6 over every step, or over those that write the final answer: missing where there is none."""
+    """Average Eq. 6 over every step, or over those that write the final answer: missing where there is none."""
     means = []
     for row in records.rows:
         steps = row["ratio"][:, row["answer_steps"]] if answer_only else row["ratio"]
@@ -33,9 +33,9 @@ def measure_attention(
     reasoning: bool = False,
     limits: Limits = LIMITS,
 ) -> Result:
-    """By layer, averaged over generated tokens and then over questions: each segment's `ratio` of the
-    attention on the prompt, the `entropy` of attention within the table, and each source's `contribution`
-    to the residual stream. `even_entropy` is what uniform attention would give.
+    """Measure these by layer, averaged over generated tokens and then over questions: each segment's `ratio` of the
+    attention on the prompt, the `entropy` of attention within the table, and each source's `contribution` to the
+    residual stream. `even_entropy` is what uniform attention would give.
     """
     analysis = begin(model, "attention-dynamics", format=format, reasoning=reasoning, limits=limits)
     (records,) = observe(analysis, [pose(question, format, reasoning, limits) for question in questions])
@@ -58,7 +58,7 @@ def measure_attention(
 def rank_table_heads(
     model: Model, questions: Questions, *, format: str = "markdown", limits: Limits = LIMITS
 ) -> Ranking:
-    """The heads that carry the table: the norm of what each writes from table tokens while answering."""
+    """Rank the heads that carry the table, by the norm of what each writes from table tokens while answering."""
     analysis = begin(model, "table-heads", format=format, limits=limits)
     (records,) = observe(analysis, [pose(question, format, limits=limits) for question in questions])
     contribution = records.stack("head_contribution", **analysis.head_axes)
@@ -73,7 +73,7 @@ def follow_attention(
     reasoning: bool = False,
     limits: Limits = LIMITS,
 ) -> Result:
-    """One question, as in CLK's Figure 1: `attention` on the table's grid by layer and step, and `ratio` at
+    """Follow one question, as in CLK's Figure 1: `attention` on the table's grid by layer and step, and `ratio` at
     every step. Row -1 is the header. A long response has grids for evenly spaced steps only.
     """
     analysis = begin(model, "attention-case", format=format, reasoning=reasoning, limits=limits)

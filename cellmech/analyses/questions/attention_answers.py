@@ -25,24 +25,26 @@ BAND_SHARE = 6 / 32
 
 
 def lowest_band(entropy: Float[np.ndarray, " layer"]) -> list[int]:
-    """The run of consecutive layers with the lowest mean entropy."""
+    """Find the run of consecutive layers with the lowest mean entropy."""
     width = max(1, round(BAND_SHARE * len(entropy)))
     start = int(np.convolve(entropy, np.ones(width), "valid").argmin())
     return list(range(start, start + width))
 
 
 def _as_written(posed: Posed, row: Record) -> Record:
-    """HTML writes a merged block once, so its tokens are one cell and not one for each place that it covers."""
+    """Keep only the cells of a record that the prompt writes.
+
+    HTML writes a merged block once, so its tokens are one cell and not one for each place that it covers.
+    """
     assert posed.question.table is not None
     origins = block_origins(posed.question.table.merges if posed.format == "html" else ())
     kept = [origins.get((r, c), (r, c)) == (r, c) for r, c in row["cells"].tolist()]
-    return {**row, "cells": row["cells"][kept]} | {
-        key: row[key][..., kept] for key in ("cell_attention", "cell_tokens")
-    }
+    by_cell = {name: row[name][..., kept] for name in ("cell_attention", "cell_tokens")}
+    return {**row, "cells": row["cells"][kept], **by_cell}
 
 
 def _holding(posed: Posed, row: Record) -> dict[str, Bool[np.ndarray, " cell"]]:
-    """Which of the record's cells are the right one, and which say what the model said."""
+    """Mark which of the record's cells are the right one, and which say what the model said."""
     table, cells = posed.question.table, [(int(r), int(c)) for r, c in row["cells"]]
     assert table is not None
     origins = block_origins(table.merges)
@@ -58,7 +60,7 @@ def _holding(posed: Posed, row: Record) -> dict[str, Bool[np.ndarray, " cell"]]:
 def hit_and_chance(
     attention: Float[np.ndarray, " cell"], holding: Bool[np.ndarray, " cell"], top: int
 ) -> tuple[bool, float]:
-    """Whether one of the `top` most attended cells is marked, and how often as many random cells hold one."""
+    """Say whether one of the `top` most attended cells is marked, and how often as many random cells hold one."""
     cells, top = len(attention), min(top, len(attention))
     hit = holding[np.argsort(-attention, kind="stable")[:top]].any()
     return bool(hit), 1 - comb(cells - int(holding.sum()), top) / comb(cells, top)
@@ -77,9 +79,9 @@ def match_attention(
     format: str = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
-    """On questions whose answer is one cell, for the top cell and the top `cells` of `layers` (by default
-    the band of lowest entropy): `response_hit`, `answer_hit`, `accuracy_given_hit`, `accuracy_given_miss`
-    and `miss_among_errors`, with chance beside them.
+    """Set the most attended cells against the answer, on questions whose answer is one cell. For the top cell and the
+    top `cells` of `layers` (by default the band of lowest entropy), the result has `response_hit`, `answer_hit`,
+    `accuracy_given_hit`, `accuracy_given_miss` and `miss_among_errors`, with chance beside them.
 
     `focus` is the right cell's share of the attention on cells, by layer. `auroc` is how well a low value
     of each signal picks out wrong answers; only "right cell" needs the gold answer.
@@ -121,8 +123,10 @@ def match_attention(
         return records.array(values, **coords)
 
     def lift(what: str) -> xr.DataArray:
-        """Attention over what the cells' length would earn. A raw share falls with the table's size, as
-        accuracy does, so even attention would seem to detect errors. Missing where no cell holds the text.
+        """Divide attention by what the cells' length would earn.
+
+        A raw share falls with the table's size, as accuracy does, so even attention would seem to detect errors.
+        Missing where no cell holds the text.
         """
         even = shares("cell_tokens", what)
         return shares("cell_attention", what, layer=analysis.layers) / even.where(even > 0)

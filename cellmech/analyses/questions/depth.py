@@ -15,7 +15,7 @@ KL_THRESHOLD = 1.0
 
 
 def first_layer(settled: xr.DataArray) -> xr.DataArray:
-    """The last layer is the prediction itself, so it always counts as settled."""
+    """Find the first layer that is settled. The last layer is the prediction itself, so it always counts as settled."""
     return settled["layer"].where(settled, settled["layer"].max()).min("layer")
 
 
@@ -30,9 +30,9 @@ def measure_depth(
     format: str = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
-    """`kl` and `top_overlap` between each layer's lens and the output, for each task. `depth` is the first
-    layer whose mean overlap exceeds its threshold, or whose mean KL is under its threshold in nats. `count` has
-    each task's outcomes; a response that is cut off is read as far as it got.
+    """Measure `kl` and `top_overlap` between each layer's lens and the output, for each task. `depth` is the first
+    layer whose mean overlap exceeds its threshold, or whose mean KL is under its threshold in nats. `count` has each
+    task's outcomes; a response that is cut off is read as far as it got.
 
     With `maths`, `depth_gap` is each task's depth less that of maths. Maths is always worked step by step,
     so `reasoning=True` adds the table questions in that style too, to compare like with like.
@@ -41,7 +41,9 @@ def measure_depth(
         raise InputError("The KL threshold must be positive, and the overlap's at least 0 and under 1.")
     thresholds = {"kl_threshold": kl_threshold, "overlap_threshold": overlap_threshold}
     analysis = begin(model, "effective-depth", reasoning=reasoning, format=format, limits=limits, **thresholds)
-    styles = {"tables": False} | ({"tables, step by step": True} if reasoning else {})
+    styles = {"tables": False}
+    if reasoning:
+        styles["tables, step by step"] = True
     variants = [[pose(one, format, style, limits) for one in questions] for style in styles.values()]
     tasks = dict(zip(styles, observe(analysis, *variants), strict=True))
     if maths:

@@ -48,7 +48,7 @@ def find_experts(
     format: str = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
-    """Each routed expert's `share` of a layer's choices, and their `entropy`: on table tokens, on the
+    """Measure each routed expert's `share` of a layer's choices, and their `entropy`: on table tokens, on the
     questions' own words and on the words of `maths` problems. Shared experts are listed apart.
 
     A layer's `table_expert`s are its `count` most used on table tokens, by default as many as a token is
@@ -92,7 +92,7 @@ def avoid(positions: range, banned: Mapping[int, Sequence[int]]) -> list[Edit]:
 
 
 def random_experts(chosen: Mapping[int, Sequence[int]], routed: int, seed: object) -> dict[int, list[int]]:
-    """As many other experts in each layer. Where a layer has too few others, some chosen ones fill up."""
+    """Draw as many other experts in each layer. Where a layer has too few others, some chosen ones fill up."""
     pairs = [(layer, expert) for layer, experts in chosen.items() for expert in experts]
     return by_layer(matched_random(pairs, routed, f"experts {seed}"))
 
@@ -107,8 +107,8 @@ def reroute_experts(
     format: str = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
-    """The accuracy lost (`drop`) when table tokens may not use `experts`, given by layer, against
-    `controls` random sets matched layer by layer. Choose the experts on other tables.
+    """Measure the accuracy lost (`drop`) when table tokens may not use `experts`, given by layer, against `controls`
+    random sets matched layer by layer. Choose the experts on other tables.
 
     `displaced` is the share of the unedited choices in those layers that each set takes away. Much-used
     experts displace more than random ones, so read the loss beside it.
@@ -130,7 +130,9 @@ def reroute_experts(
 
     def displaced(trace: Trace, table: range) -> dict[str, Any]:
         counts = dict(zip(known.layers, count_experts(trace, table).cpu().numpy(), strict=True))
-        shares = [[counts[at][own].sum() / counts[at].sum() for at, own in s.items()] for s in sets.values()]
+        shares = []
+        for banned in sets.values():
+            shares.append([counts[layer][own].sum() / counts[layer].sum() for layer, own in banned.items()])
         return {"displaced": [0.0, *np.mean(shares, axis=1)]}
 
     posed = [pose(one, format, limits=limits) for one in questions]

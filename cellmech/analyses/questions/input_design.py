@@ -23,7 +23,7 @@ def twin_distance(
     states: Float[np.ndarray, "2 example d_model"],
     tables: Sequence[str],
 ) -> Float[np.ndarray, " example"]:
-    """How far a question's state is from its own in the other format, over its mean distance from those of
+    """Measure how far a question's state is from its own in the other format, over its mean distance from those of
     other tables there: 0 when the format leaves no mark, and 1 when it is all that shows.
     """
     first, second = states.astype(float) - states.mean((0, 1))
@@ -48,7 +48,7 @@ def compare_formats(
     seed: int = 0,
     limits: Limits = LIMITS,
 ) -> Result:
-    """The same questions in two formats: table `entropy` and `ratio` by layer, and accuracy.
+    """Ask the same questions in two formats, and compare their table `entropy` and `ratio` by layer, and accuracy.
 
     The hidden state is each block's output at the prompt's last token. `tsne` maps it at the first, middle
     and last layer, and `twin_distance` puts a number on how far the formats lie apart at every layer.
@@ -83,21 +83,20 @@ def compare_formats(
 def compare_reasoning(
     model: Model, questions: Questions, *, format: str = "markdown", limits: Limits = LIMITS
 ) -> Result:
-    """Direct answers against chain of thought: the table's `ratio` by layer, over all generated tokens and
-    over the final answer's alone, and the `gain` from reasoning on the questions that have both.
+    """Compare direct answers with chain of thought: the table's `ratio` by layer, over all generated tokens and over
+    the final answer's alone, and the `gain` from reasoning on the questions that have both.
     """
     analysis = begin(model, "chain-of-thought", format=format, limits=limits)
     variants = [[pose(one, format, reasoning, limits) for one in questions] for reasoning in STYLES.values()]
     named = dict(zip(STYLES, observe(analysis, *variants), strict=True))
-    ratios = {
-        steps: side_by_side("style", {style: segment_ratio(analysis, own, only) for style, own in named.items()})
-        for steps, only in (("all tokens", False), ("final answer", True))
-    }
+
+    def by_style(answer_only: bool) -> xr.DataArray:
+        return side_by_side("style", {style: segment_ratio(analysis, own, answer_only) for style, own in named.items()})
+
+    ratios = {"all tokens": by_style(answer_only=False), "final answer": by_style(answer_only=True)}
     ratio = side_by_side("steps", ratios).sel(segment="table", drop=True)
-    outcome, response = (
-        side_by_side("style", {style: own.stack(name) for style, own in named.items()})
-        for name in ("outcome", "response")
-    )
+    outcome = side_by_side("style", {style: own.stack("outcome") for style, own in named.items()})
+    response = side_by_side("style", {style: own.stack("response") for style, own in named.items()})
     gain = ratio.sel(style="chain of thought", drop=True) - ratio.sel(style="direct", drop=True)
     return analysis.result(
         estimate("ratio", ratio) | estimate("gain", gain) | outcome_measures(outcome) | {"response": response}

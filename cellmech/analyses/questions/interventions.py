@@ -23,7 +23,8 @@ def answer_under(
     conditions: Mapping[str, Callable[[range], list[Edit]]],
     extra: Callable[[Trace, range], Mapping[str, Any]] = lambda trace, table: {},
 ) -> tuple[Records, dict[str, xr.DataArray]]:
-    """Each condition makes its edits from the table's positions. `extra` reads the unedited prompt.
+    """Answer each question under each condition, and estimate what the conditions cost. Each condition makes its
+    edits from the table's positions. `extra` reads the unedited prompt.
 
     `drop` is the accuracy lost. `changed` and `divergence` (the KL of the first new token) show an effect
     on a model that is seldom right.
@@ -33,7 +34,8 @@ def answer_under(
     def start(one: Encoded) -> tuple[list[Trace], Mapping[str, Any]]:
         (base,) = runner.run([Run(one.tokens.ids, keep=CACHE | {"residual", "experts"})])
         table = one.tokens.touching("table")
-        runs = [Run(base.tokens, edits, base, CACHE) for edits in ([], *(make(table) for make in conditions.values()))]
+        edit_sets = [[], *(make_edits(table) for make_edits in conditions.values())]
+        runs = [Run(base.tokens, edits, base, CACHE) for edits in edit_sets]
         traces = runner.run(runs, room=one.posed.limit)
         opening = runner.logits(traces).log_softmax(-1)
         return traces, {"divergence": (opening[0].exp() * (opening[0] - opening)).sum(-1), **extra(base, table)}

@@ -22,7 +22,7 @@ QUARTERS = ("first quarter", "second quarter", "third quarter", "last quarter")
 
 
 def quarters(n_layers: int) -> dict[str, range]:
-    """A model with fewer than four layers lacks some."""
+    """Cut the layers into four bands. A model with fewer than four layers lacks some."""
     bounds = [(n_layers * index + 2) // 4 for index in range(5)]
     bands = {name: range(*bounds[index : index + 2]) for index, name in enumerate(QUARTERS)}
     return {name: band for name, band in bands.items() if band}
@@ -51,7 +51,7 @@ def mask_table(
     format: str = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
-    """The accuracy lost (`drop`) when no head of a band of layers attends to the table.
+    """Measure the accuracy lost (`drop`) when no head of a band of layers attends to the table.
 
     After the softmax, as in CLK, the table still acts through the normalisation; only `"before-softmax"`
     truly hides it. With `readers="after-table"` the table's own tokens still see each other.
@@ -62,8 +62,9 @@ def mask_table(
     bands = quarters(len(analysis.layers)) if bands is None else bands
     if not bands or UNTOUCHED in bands or not all(map(len, bands.values())):
         raise InputError(f"Give at least one band, each with a layer and a name other than {UNTOUCHED!r}.")
-    for layer in (layer for band in bands.values() for layer in band):
-        analysis.adapter.check_layer(layer)
+    for band in bands.values():
+        for layer in band:
+            analysis.adapter.check_layer(layer)
     analysis = analysis.with_settings(bands=[[name, list(band)] for name, band in bands.items()])
     conditions = {name: partial(hide, layers=band, when=when, readers=readers) for name, band in bands.items()}
     _, variables = answer_under(analysis, [pose(one, format, limits=limits) for one in questions], conditions)

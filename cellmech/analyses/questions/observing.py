@@ -29,7 +29,10 @@ SAMPLED_STEPS = 16
 
 @dataclass(frozen=True)
 class Encoded:
-    """`inherits` says that it will take the place in memory of the same question's direct run."""
+    """This holds a tokenised question.
+
+    `inherits` says that it will take the place in memory of the same question's direct run.
+    """
 
     posed: Posed
     tokens: Tokens
@@ -40,7 +43,7 @@ class Encoded:
 
 
 def begin(model: Model, kind: str, **settings: Any) -> Analysis:
-    """An analysis whose settings say how the turns reached the model."""
+    """Begin an analysis whose settings say how the turns reached the model."""
     analysis = Analysis(model, kind, **settings)
     return analysis.with_settings(chat=chat_support(analysis.encoder.tokenizer))
 
@@ -53,8 +56,9 @@ def map_questions(
     tables: bool = True,
     **sharing: Any,
 ) -> list[Records]:
-    """Records for each variant of the same questions, under the questions' own ids. A question that one
-    variant excludes is left out of all, so that they stay paired.
+    """Make records for each variant of the same questions, under the questions' own ids.
+
+    A question that one variant excludes is left out of all, so that they stay paired.
     """
     prepared: set[tuple[str, str]] = set()
 
@@ -64,10 +68,14 @@ def map_questions(
         prepared.add((posed.question.id, posed.format))
         return Encoded(posed, tokens, inherits)
 
-    groups = list(zip(*variants, strict=True))
     unfit = "has no table" if tables else "has a table, so it is no maths problem"
-    analysis.excluded |= {g[0].question.id: unfit for g in groups if bool(g[0].question.table) != tables}
-    groups = [group for group in groups if bool(group[0].question.table) == tables]
+    groups = []
+    for group in zip(*variants, strict=True):
+        question = group[0].question
+        if bool(question.table) == tables:
+            groups.append(group)
+        else:
+            analysis.excluded[question.id] = unfit
     found = analysis.map([posed for group in groups for posed in group], prepare, measure, traces, **sharing)
     rows, paired = dict(zip(found.ids, found.rows, strict=True)), [Records() for _ in variants]
     for group in groups:
@@ -84,23 +92,20 @@ def map_questions(
 
 
 def storable(text: str) -> str:
-    """NetCDF cannot store a NUL character."""
+    """Replace any NUL character, which NetCDF cannot store."""
     return text.replace("\0", "\ufffd")
 
 
 def _answer_steps(encoder: Encoder, generation: Generation, answer: Answer) -> np.ndarray:
-    """Which steps write a character of the final answer."""
+    """Mark the steps that write a character of the final answer."""
     ends = np.array([len(encoder.decode(generation.tokens[:n])) for n in range(len(generation.tokens) + 1)])
     return (ends[1:] > answer.span.start) & (ends[:-1] < answer.span.end)
 
 
 def _record(encoder: Encoder, encoded: Encoded, generation: Generation) -> dict[str, Any]:
     posed, tokens, trace = encoded.posed, encoded.tokens, generation.trace
-    answer, steps, last = (
-        posed.read(generation.text, generation.finished),
-        len(generation.tokens),
-        len(tokens) - 1,
-    )
+    answer = posed.read(generation.text, generation.finished)
+    steps, last = len(generation.tokens), len(tokens) - 1
     sampled = np.linspace(0, steps - 1, min(steps, SAMPLED_STEPS)).round().astype(int).tolist()
     record: dict[str, Any] = {
         "source": posed.question.source,
@@ -149,7 +154,10 @@ def _observe_batch(runner: Runner, batch: Sequence[Encoded]) -> list[Measured]:
 
 
 def observe(analysis: Analysis, *variants: Sequence[Posed], tables: bool = True) -> list[Records]:
-    """Within a study, a question that was posed in the same way before is not run again."""
+    """Record one generation for each variant of each question.
+
+    Within a study, a question that was posed in the same way before is not run again.
+    """
 
     def measure(batch: list[Encoded]) -> list[Measured]:
         return _observe_batch(analysis.runner, batch)
@@ -158,23 +166,21 @@ def observe(analysis: Analysis, *variants: Sequence[Posed], tables: bool = True)
 
 
 def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
-    """`accuracy`, in which a response with no final answer is wrong, and the `count` of each outcome."""
+    """Estimate `accuracy`, in which a response with no final answer is wrong, and the `count` of each outcome."""
     outcomes = xr.DataArray(list(OUTCOMES), coords={"ending": list(OUTCOMES)})
     count = (outcome == outcomes).sum("example")
     return estimate("accuracy", outcome == "right") | {"count": count, "outcome": outcome}
 
 
 def side_by_side(dim: str, arrays: dict[str, xr.DataArray]) -> xr.DataArray:
-    """Arrays of the same examples along a new, labelled dimension."""
+    """Join arrays of the same examples along a new, labelled dimension."""
     return xr.concat(list(arrays.values()), dim).assign_coords({dim: list(arrays)})
 
 
 def by_task(arrays: dict[str, xr.DataArray]) -> xr.DataArray:
-    """Arrays of different examples along a `task` dimension, missing where a task lacks an example."""
-    tables = {
-        example: table
-        for values in arrays.values()
-        for example, table in zip(values["example"].to_numpy(), values["table"].to_numpy(), strict=True)
-    }
+    """Join arrays of different examples along a `task` dimension, missing where a task lacks an example."""
+    tables: dict[str, str] = {}
+    for values in arrays.values():
+        tables.update(zip(values["example"].to_numpy(), values["table"].to_numpy(), strict=True))
     aligned = {task: values.drop_vars("table").reindex(example=list(tables)) for task, values in arrays.items()}
     return side_by_side("task", aligned).assign_coords(table=("example", list(tables.values())))

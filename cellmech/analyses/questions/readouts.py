@@ -20,7 +20,7 @@ LENS_ROWS = 128
 
 
 def source_membership(tokens: Tokens, trace: Trace) -> Float[Tensor, "source key"]:
-    """A 1 for each key in the one segment that it belongs to, or in the generated tokens."""
+    """Mark each key with a 1 in the one segment that it belongs to, or in the generated tokens."""
     source = np.pad(segment_of_tokens(tokens), (0, len(trace) - len(tokens)), constant_values=len(SEGMENTS))
     return torch.eye(len(SOURCES), device=trace.adapter.device)[:, source]
 
@@ -28,7 +28,7 @@ def source_membership(tokens: Tokens, trace: Trace) -> Float[Tensor, "source key
 def gathered_values(
     trace: Trace, layer: int, weights: Float[Tensor, "head step key"], member: Float[Tensor, "source key"]
 ) -> Float[Tensor, "source step head width"]:
-    """The part of each head's output that comes from each source. Over sources, they sum to `z`."""
+    """Return the part of each head's output that comes from each source. Over sources, they sum to `z`."""
     value = trace["value", layer].float()
     value = value.repeat_interleave(len(weights) // value.shape[1], dim=1).transpose(0, 1)
     return torch.stack([weights[..., keys] @ value[:, keys] for keys in member.bool()]).transpose(1, 2)
@@ -63,8 +63,10 @@ def _layer_attention(
 
 
 def read_attention(tokens: Tokens, trace: Trace, sampled: Sequence[int]) -> dict[str, Tensor | np.ndarray]:
-    """CLK's Eq. 6 to 9 by layer. Step i is the position that writes new token i, so step 0 is the prompt's
-    last token. `ratio` keeps every step and `step_cells` the `sampled` ones; the rest are means over steps.
+    """Compute CLK's Eq. 6 to 9 by layer.
+
+    Step i is the position that writes new token i, so step 0 is the prompt's last token. `ratio` keeps every step and
+    `step_cells` the `sampled` ones; the rest are means over steps.
     """
     rows, member = range(len(tokens) - 1, len(trace)), source_membership(tokens, trace)
     labels, owned = tokens.cell_membership()
@@ -78,8 +80,9 @@ def read_attention(tokens: Tokens, trace: Trace, sampled: Sequence[int]) -> dict
 
 
 def read_lens(trace: Trace, rows: Sequence[int]) -> dict[str, Float[Tensor, " layer"]]:
-    """Each block's output decoded as if it were the last: KL from the final distribution, and the share of
-    the final top tokens that it already has.
+    """Decode each block's output as if it were the last.
+
+    Return its KL from the final distribution, and the share of the final top tokens that it already has.
     """
     adapter, positions = trace.adapter, list(rows)
     states = torch.stack([trace["residual", layer + 1][positions] for layer in range(adapter.n_layers)])
@@ -95,7 +98,7 @@ def read_lens(trace: Trace, rows: Sequence[int]) -> dict[str, Float[Tensor, " la
 
 
 def count_experts(trace: Trace, positions: range) -> Int[Tensor, "layer expert"]:
-    """How often each routed expert is chosen at these positions, in each layer that has experts."""
+    """Count how often each routed expert is chosen at these positions, in each layer that has experts."""
     experts = trace.adapter.experts
     assert experts is not None
     chosen = (trace["experts", layer][positions.start : positions.stop] for layer in experts.layers)

@@ -22,7 +22,10 @@ TOP_HEADS = 32
 
 
 def _copying(tokens: Tokens, trace: Trace) -> dict[str, Any]:
-    """`tokens` end with the password, whose every token is predicted from the right ones before it."""
+    """Score each head's copying.
+
+    `tokens` end with the password, whose every token is predicted from the right ones before it.
+    """
     adapter, needle = trace.adapter, tokens.touching("needle")
     start = len(tokens.text) - len(tokens.text.part("needle")) - 1
     rows = [position - 1 for position, offset in enumerate(tokens.offsets) if offset.end > start]
@@ -39,9 +42,10 @@ def _copying(tokens: Tokens, trace: Trace) -> dict[str, Any]:
 
 
 def rank_retrieval_heads(model: Model, n: int = 32, *, sentences: int = 40, seed: int = 0) -> Ranking:
-    """`n` times, hide a password in `sentences` of prose and ask for it. A head's `score` is the share of the
-    password's tokens that the model predicts while the head's strongest attention is on that very token in
-    the text. `pointing` drops the first condition, and `recall` the second.
+    """Hide a password in `sentences` of prose and ask for it, `n` times.
+
+    A head's `score` is the share of the password's tokens that the model predicts while the head's strongest
+    attention is on that very token in the text. `pointing` drops the first condition, and `recall` the second.
     """
     analysis = begin(model, "retrieval-heads", sentences=sentences, seed=seed)
 
@@ -62,15 +66,15 @@ def rank_retrieval_heads(model: Model, n: int = 32, *, sentences: int = 40, seed
 
 
 def _same_layer_chance(first: Sequence[Head], second: Sequence[Head], n_heads: int) -> float:
-    """The overlap expected if each list kept its layers, and drew its heads at random within them."""
+    """Return the overlap expected if each list kept its layers, and drew its heads at random within them."""
     own, other = (Counter(head.layer for head in heads) for heads in (first, second))
     return sum(count * other[layer] for layer, count in own.items()) / n_heads / max(1, len(first))
 
 
 def compare_retrieval_heads(retrieval: Ranking, others: Mapping[str, Ranking], *, top: int | None = None) -> Result:
-    """The `overlap` of the `top` retrieval heads with the `top` of each other ranking: 32 as in CLK, or
-    a quarter of a smaller model's heads. Deep heads write larger vectors, so `layer_chance` is the control.
-    A head that scores 0 is no retrieval head, so that list may be shorter, and with none the overlap is missing.
+    """Measure the `overlap` of the `top` retrieval heads with the `top` of each other ranking: 32 as in CLK, or a
+    quarter of a smaller model's heads. Deep heads write larger vectors, so `layer_chance` is the control. A head that
+    scores 0 is no retrieval head, so that list may be shorter, and with none the overlap is missing.
     """
     scores = retrieval.data[retrieval.ranked_by]
     k = min(TOP_HEADS, max(1, scores.size // 4)) if top is None else top

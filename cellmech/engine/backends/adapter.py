@@ -60,7 +60,7 @@ class Adapter(ABC):
 
     @property
     def same_at_any_length(self) -> bool:
-        """Whether the model is known to do nothing on a long prompt that it does not do on a short one."""
+        """This is true if the model is known to do nothing on a long prompt that it does not do on a short one."""
         return False
 
     def has_hooks(self) -> bool:
@@ -69,7 +69,7 @@ class Adapter(ABC):
     def logits(
         self, residual: Float[Tensor, "row d_model"], tokens: Int[Tensor, "row choice"] | None = None
     ) -> Float[Tensor, "row choice"]:
-        """Float32 logits of the chosen tokens for each row, or of the whole vocabulary."""
+        """Return float32 logits of the chosen tokens for each row, or of the whole vocabulary."""
         weight, bias, divisor = self.unembedding()
         normed = self.model.ln_final(residual[None].to(weight.device))[0]
         if tokens is None:
@@ -89,25 +89,25 @@ class Adapter(ABC):
 
     @abstractmethod
     def unembedding(self) -> tuple[Float[Tensor, "vocab d_model"], Float[Tensor, " vocab"] | None, float]:
-        """The weight, the bias and what the logits are divided by."""
+        """Return the weight, the bias and what the logits are divided by."""
 
     @abstractmethod
     def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
-        """`W_O` for the true heads, including any multiplier on the way into the residual stream."""
+        """Return `W_O` for the true heads, including any multiplier on the way into the residual stream."""
 
     @abstractmethod
     def score_scale(self, layer: int) -> float: ...
 
     @abstractmethod
     def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
-        """The residual stream entering block 0."""
+        """Return the residual stream entering block 0."""
 
     @abstractmethod
     def blocks(
         self, positions: Int[Tensor, " token"], mixer: Mixer
     ) -> AbstractContextManager[Callable[[int, Tensor], Tensor]]:
-        """Gives a function that runs one of the model's own blocks on a row of tokens, with `mixer` in
-        place of the scores, softmax and weighted sum. The row may be any leading part of `positions`.
+        """Give a function that runs one of the model's own blocks on a row of tokens, with `mixer` in place of the
+        scores, softmax and weighted sum. The row may be any leading part of `positions`.
         """
 
     @property
@@ -147,6 +147,10 @@ class Adapter(ABC):
     @abstractmethod
     def experts(self) -> Experts | None: ...
 
+    @property
+    def expert_layers(self) -> list[int]:
+        return self.experts.layers if self.experts else []
+
     @abstractmethod
     def routing(self, visit: Visitor) -> AbstractContextManager[object]:
         """Within the block, `visit` may edit each `"router"`'s logits, and is shown the chosen `"experts"`."""
@@ -178,6 +182,6 @@ def forwards_replaced(replacements: Iterable[tuple[nn.Module, Callable[..., Any]
 
 
 def inverse_rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    """YaRN folds a gain into the tables, so the inverse is more than a change of sign."""
+    """Return the tables that undo a rotation. YaRN folds a gain into them, so that is more than a change of sign."""
     gain = torch.square(cos) + torch.square(sin)
     return cos / gain, -sin / gain

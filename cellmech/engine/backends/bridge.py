@@ -137,8 +137,9 @@ class BridgeAdapter(Adapter):
             for layer, block in enumerate(self.model.blocks)
         ]
         # The bridge splits a fused projection in three, and leaves the fused one unusable.
-        attentions = [block.attn for block in self.model.blocks]
-        forwards += [(a.submodules["qkv"], partial(_fused, a)) for a in attentions if "qkv" in a.submodules]
+        for block in self.model.blocks:
+            if "qkv" in block.attn.submodules:
+                forwards.append((block.attn.submodules["qkv"], partial(_fused, block.attn)))
         forwards += self._cpu_forwards
         config = self._attention(0).config
         implementation = config._attn_implementation
@@ -160,7 +161,7 @@ class BridgeAdapter(Adapter):
 
     @property
     def has_rope(self) -> bool:
-        """Whether every layer rotates, and by the same table."""
+        """This is true if every layer rotates, and by the same table."""
         rotary = getattr(self.model, "rotary_emb", None)
         per_layer = hasattr(self.config, "no_rope_layers") or hasattr(rotary, "layer_types")
         return rotary is not None and not per_layer
@@ -187,12 +188,11 @@ class BridgeAdapter(Adapter):
 
     @cached_property
     def experts(self) -> Experts | None:
-        mlps = [getattr(block, "mlp", None) for block in self.model.blocks]
-        gates = {
-            layer: mlp.gate
-            for layer, mlp in enumerate(mlps)
-            if mlp and hasattr(mlp, "experts") and hasattr(mlp, "gate")
-        }
+        gates = {}
+        for layer, block in enumerate(self.model.blocks):
+            mlp = getattr(block, "mlp", None)
+            if mlp and hasattr(mlp, "experts") and hasattr(mlp, "gate"):
+                gates[layer] = mlp.gate
         routers = [gate.original_component for gate in gates.values()]
         if not routers or not hasattr(routers[0], "top_k"):
             return None
@@ -201,7 +201,7 @@ class BridgeAdapter(Adapter):
 
     def routing(self, visit: Visitor) -> ExitStack:
         handles = ExitStack()
-        for layer in self.experts.layers if self.experts else ():
+        for layer in self.expert_layers:
             gate = self.model.blocks[layer].mlp.gate
             handles.enter_context(gate.register_forward_hook(partial(_reroute, visit, layer)))
         return handles

@@ -94,7 +94,8 @@ class HookedAdapter(Adapter):
             attn.apply_rotary(vectors[None, :1], last)
         at = positions.to(attn.rotary_cos.device)
         cos, sin = (table[at, None].to(vectors) for table in (attn.rotary_cos, attn.rotary_sin))
-        cos, sin = inverse_rotation(cos, sin) if undo else (cos, sin)
+        if undo:
+            cos, sin = inverse_rotation(cos, sin)
         turning, rest = vectors[..., : cos.shape[-1]], vectors[..., cos.shape[-1] :]
         return torch.cat([turning * cos + attn.rotate_every_two(turning) * sin, rest], dim=-1)
 
@@ -110,16 +111,16 @@ class HookedAdapter(Adapter):
     @property
     def experts(self) -> Experts | None:
         cfg = self.model.cfg
-        return (
-            Experts(list(range(self.n_layers)), cfg.num_experts, cfg.experts_per_token, 0) if cfg.num_experts else None
-        )
+        if not cfg.num_experts:
+            return None
+        return Experts(list(range(self.n_layers)), cfg.num_experts, cfg.experts_per_token, 0)
 
     def routing(self, visit: Visitor) -> ExitStack:
         def hook(site: str, layer: int, module: Any, inputs: Any, output: Tensor) -> Tensor:
             return visit(site, layer, output)
 
         handles = ExitStack()
-        for layer in self.experts.layers if self.experts else ():
+        for layer in self.expert_layers:
             mlp = self.model.blocks[layer].mlp
             for site, module in (("router", mlp.W_gate), ("experts", mlp.hook_expert_indices)):
                 handles.enter_context(module.register_forward_hook(partial(hook, site, layer)))

@@ -28,7 +28,7 @@ def load_model(
     *,
     trust_remote_code: bool = False,
 ) -> Model:
-    """A causal language model from the Hugging Face hub or a folder, as the TransformerLens object itself.
+    """Load a causal language model from the Hugging Face hub or a folder, as the TransformerLens object itself.
 
     `backend` is `"bridge"` or `"hooked"`; by default `"hooked"` under transformer-lens 3. `device` is
     CUDA where there is one, and `"auto"` spreads the layers over every GPU. `dtype` is float32 unless
@@ -42,8 +42,10 @@ def load_model(
     if has_hooked != (backend == "hooked"):
         needs = "4: install cellmech without extras" if has_hooked else "3: install cellmech[hooked]"
         raise ModelError(f"The {backend} backend needs transformer-lens {needs}.")
-    gpus = max(1, torch.cuda.device_count()) if device == "auto" else 1
-    device = _device(None if device == "auto" else device)
+    gpus = 1
+    if device == "auto":
+        gpus, device = max(1, torch.cuda.device_count()), None
+    device = _device(device)
     precision = _dtype(dtype, device)
     try:
         config = _checked_config(name, trust_remote_code)
@@ -86,7 +88,7 @@ def _folder(name: str, files: list[str]) -> Path:
 
 
 def _checked_config(name: str, trust_remote_code: bool) -> Any:
-    """Refuses what can be refused before any weights are fetched."""
+    """Read the model's configuration, and refuse what can be refused before any weights are fetched."""
     if not (_folder(name, ["config.json"]) / "config.json").is_file():
         raise ModelError(f"{name} has no config.json; give a model saved by transformers.")
     config = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)

@@ -42,7 +42,10 @@ def _once_per_model(function: Callable[[Model], T]) -> Callable[[Model], T]:
 
 @_once_per_model
 def _adds_bos(model: Model) -> bool:
-    """TransformerLens makes every tokenizer add a BOS, so ask an untouched copy where there is one."""
+    """Say whether the model's own tokenizer adds a BOS.
+
+    TransformerLens makes every tokenizer add one, so this asks an untouched copy where there is one.
+    """
     source = model.tokenizer.name_or_path
     tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False) if source else model.tokenizer
     return tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
@@ -56,9 +59,10 @@ def encoder_for(model: Model) -> Encoder:
 
 
 def _saved_file(name: str, file: str) -> Path | None:
-    """One of a model's files, from its folder or from the hub's cache."""
+    """Find one of a model's files, in its folder or from the hub's cache."""
     if Path(name).exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        return Path(name, file) if Path(name, file).is_file() else None
+        local = Path(name, file)
+        return local if local.is_file() else None
     cached = try_to_load_from_cache(name, file)
     return Path(cached) if isinstance(cached, str) else None
 
@@ -69,7 +73,7 @@ def _revision(name: str) -> str:
 
 
 def _fingerprint(adapter: Adapter) -> str:
-    """From the signs of a sample of weights, which are the same in every dtype and on both classes."""
+    """Digest the signs of a sample of weights, which are the same in every dtype and on both classes."""
     matrices = [adapter.embedding(), *map(adapter.output_projection, range(adapter.n_layers))]
     samples = [matrix.flatten(0, -2)[:: matrix[..., 0].numel() // 64 + 1] for matrix in matrices]
     return digest([(sample > 0).cpu().numpy() for sample in samples])
@@ -77,7 +81,7 @@ def _fingerprint(adapter: Adapter) -> str:
 
 @torch.no_grad()
 def describe(model: Model) -> dict[str, str | int]:
-    """The model's part of a result's provenance."""
+    """Return the model's part of a result's provenance."""
     adapter = adapter_for(model)
     name = model.cfg.model_name
     return {
@@ -94,7 +98,7 @@ def describe(model: Model) -> dict[str, str | int]:
 
 @torch.no_grad()
 def checksum(model: Model) -> str:
-    """Of every weight, the configuration and the tokenizer, so that the records of a model that was edited or
+    """Digest every weight, the configuration and the tokenizer, so that the records of a model that was edited or
     retrained are not reused. A sample of the weights would miss an edit to one neuron.
     """
     weights = [digest(weight.flatten().view(torch.uint8).cpu().numpy()) for weight in model.parameters()]

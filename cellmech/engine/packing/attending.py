@@ -35,28 +35,35 @@ def attend(
     visible: Bool[Tensor, "query key"] | None,
     scale: float,
 ) -> Float[Tensor, "query head width"]:
-    """With no mask, the queries are the last of the keys, and attention is causal."""
+    """Return the heads' outputs. With no mask, the queries are the last of the keys, and attention is causal."""
     if not query.is_cpu:
         return _fused(query, key, value, visible, scale)
     # On a CPU, half-precision attention is slower as well as coarser.
-    key, value, seen, pieces = key.float(), value.float(), len(key) - len(query), []
+    key, value = key.float(), value.float()
     if visible is not None:
         return _fused(query.float(), key, value, visible, scale).to(query.dtype)
+    seen, pieces = len(key) - len(query), []
     for queries in query.float().split(QUERIES):
         seen += len(queries)
         pieces.append(_fused(queries, key[:seen], value[:seen], None, scale))
     return torch.cat(pieces).to(query.dtype)
 
 
+def _edited(weights: Tensor, site: str, edits: Sequence[Edit], start: int) -> Tensor:
+    for edit in edits:
+        if edit.site == site:
+            weights = edit.apply(weights, start)
+    return weights
+
+
 def attend_edited(query: Tensor, key: Tensor, value: Tensor, scale: float, edits: Sequence[Edit]) -> Tensor:
+    """Return the heads' outputs under edits of the scores or the pattern, which the fused kernel never shows."""
     by_head = value.float().transpose(0, 1)
     pieces, start = [], len(key) - len(query)
     for queries in query.split(QUERIES):
         weights = causal_scores(queries, key, start + torch.arange(len(queries), device=key.device), scale)
-        for site in ("scores", "pattern"):
-            weights = weights.softmax(-1) if site == "pattern" else weights
-            for edit in edits:
-                weights = edit.apply(weights, start) if edit.site == site else weights
+        weights = _edited(weights, "scores", edits, start).softmax(-1)
+        weights = _edited(weights, "pattern", edits, start)
         mixed = rearrange(weights, "(kv group) query key -> kv (group query) key", kv=len(by_head)) @ by_head
         pieces.append(rearrange(mixed, "kv (group query) width -> query (kv group) width", query=len(queries)))
         start += len(queries)

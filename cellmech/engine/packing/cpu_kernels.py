@@ -16,7 +16,7 @@ _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_ca
 
 
 def _rounded(rows: int) -> int:
-    """Up by less than a sixteenth, to one of 16 sizes in each doubling."""
+    """Round a number of rows up by less than a sixteenth, to one of 16 sizes in each doubling."""
     step = 1 << max(0, rows.bit_length() - 5)
     return -(-rows // step) * step
 
@@ -41,10 +41,15 @@ def _matrices(experts: Any) -> list[tuple[Tensor, Tensor]]:
 
 
 def _laid_out(experts: Any) -> list[tuple[Tensor, Tensor]]:
-    """A copy in oneDNN's own layout, which it otherwise makes at every call: half the cost of a decode step."""
+    """Copy the experts into oneDNN's own layout, if oneDNN is fast for their dtype.
+
+    It otherwise makes that copy at every call, which is half the cost of a decode step.
+    """
     dtype, lay_out = experts.down_proj.dtype, torch.ops.mkldnn._reorder_linear_weight
     fast = dtype == torch.bfloat16 and _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return [(lay_out(up.detach(), 64), lay_out(down.detach(), 64)) for up, down in _matrices(experts)] if fast else []
+    if not fast:
+        return []
+    return [(lay_out(up.detach(), 64), lay_out(down.detach(), 64)) for up, down in _matrices(experts)]
 
 
 def _mix_experts(
@@ -54,7 +59,10 @@ def _mix_experts(
     chosen: Int[Tensor, "token choice"],
     weights: Float[Tensor, "token choice"],
 ) -> Float[Tensor, "token d_model"]:
-    """transformers' default copies every token once for each expert, and spends a third of its time on that."""
+    """Run each expert on its tokens, and sum the weighted outputs.
+
+    The default in transformers copies every token once for each expert, and spends a third of its time on that.
+    """
     order = chosen.flatten().argsort(stable=True).repeat(2)
     tokens, weights = order // chosen.shape[1], weights.flatten()[order, None].to(hidden.dtype)
     total, start = torch.zeros_like(hidden), 0
@@ -71,8 +79,8 @@ def _mix_experts(
 
 
 def cpu_forwards(block: Any, copy_experts: bool = False) -> Iterator[tuple[nn.Module, Callable[..., Tensor]]]:
-    """A replacement `forward` for each of a block's linear layers, and its experts if they are the usual
-    gated kind, where they are on a CPU.
+    """Yield a replacement `forward` for each of a block's linear layers, and its experts if they are the usual gated
+    kind, where they are on a CPU.
     """
     for module in block.modules():
         if type(module) is nn.Linear and module.weight.is_cpu and "forward" not in vars(module):

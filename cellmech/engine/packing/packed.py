@@ -26,7 +26,7 @@ PACK_TOKENS = 96
 
 @dataclass(eq=False)
 class Branch:
-    """The part of a run that differs from its base: positions from `start` on, layers from `layer` on."""
+    """A branch is the part of a run that differs from its base: positions from `start` on, layers from `layer` on."""
 
     trace: Trace
     base: Trace | None
@@ -44,8 +44,9 @@ class Branch:
             raise ValueError("A base's edits must be the run's first ones, and it must keep all that the run keeps.")
         common = common_length(trace.tokens, base.tokens)
         start = min(common, len(trace) - 1, *(edit.first for edit in new))
-        resumable = common == len(trace) and ("residual", 0) in base.buffers
-        return cls(trace, base, start, min((edit.layer for edit in new), default=0) if resumable else 0)
+        if common < len(trace) or ("residual", 0) not in base.buffers:
+            return cls(trace, base, start, 0)
+        return cls(trace, base, start, min((edit.layer for edit in new), default=0))
 
     def __len__(self) -> int:
         return len(self.trace) - self.start
@@ -56,19 +57,24 @@ class Branch:
 
     def inherit(self) -> None:
         """Copy from the base whatever is to be kept of the layers that will not be computed."""
-        for (site, layer), buffer in self.base.buffers.items() if self.base else ():
+        if self.base is None:
+            return
+        for (site, layer), buffer in self.base.buffers.items():
             if site in self.trace.keep and layer < self.layer:
                 self.trace.write(site, layer, 0, buffer[: len(self.trace)])
 
     def record(self, site: str, layer: int, row: Tensor) -> None:
-        """The base's part is copied only now, so the base may be earlier in the same pass."""
+        """Keep this branch's part of a row, after its base's part.
+
+        That is copied only now, so the base may be earlier in the same pass.
+        """
         if self.start and self.base is not None and self.base is not self.trace:
             self.trace.write(site, layer, 0, self.base.held(site, layer)[: self.start])
         self.trace.write(site, layer, self.start, row[self.row])
 
 
 class _Pack:
-    """Short branches of one base, which read its keys and values in a single call."""
+    """A pack holds short branches of one base, which read its keys and values in a single call."""
 
     def __init__(self, branches: list[Branch], device: torch.device) -> None:
         self.branches, self.base = branches, branches[0].base
@@ -104,7 +110,7 @@ def _packs(branches: Sequence[Branch], device: torch.device) -> Iterator[_Pack]:
 
 
 def within_budget(branches: Sequence[Branch], tokens: int) -> Iterator[list[Branch]]:
-    """Consecutive groups of at most `tokens` tokens. A longer branch is a group of its own."""
+    """Yield consecutive groups of at most `tokens` tokens. A longer branch is a group of its own."""
     group: list[Branch] = []
     size = 0
     for branch in branches:
@@ -118,7 +124,7 @@ def within_budget(branches: Sequence[Branch], tokens: int) -> Iterator[list[Bran
 
 
 class PackedPass:
-    """Fills the traces of `branches`, which must be ordered by layer, and each after its base."""
+    """A packed pass fills the traces of `branches`, which must be ordered by layer, and each after its base."""
 
     def __init__(self, adapter: Adapter, branches: Sequence[Branch]) -> None:
         self.adapter, self.branches = adapter, branches
@@ -156,7 +162,9 @@ class PackedPass:
             branch.trace.final = final
 
     def _sparing(self, layer: int, ends: Tensor) -> AbstractContextManager[object]:
-        """Of the last block's output, only each run's last token is read, unless more is kept or edited."""
+        """Run the last block's MLP on each run's last token alone, since nothing else is read unless more is kept or
+        edited.
+        """
         kept = any(branch.trace.keep & {"residual", "experts"} for branch in self.recording)
         spare = layer == self.adapter.n_layers - 1 and not kept and not self.edits["router", layer]
         return self.adapter.mlp_only_at(layer, ends) if spare else nullcontext()
@@ -195,7 +203,7 @@ class PackedPass:
 
     @staticmethod
     def _seen(branch: Branch, site: str, layer: int, row: Tensor) -> Tensor:
-        """A branch's keys or values from position 0."""
+        """Return a branch's keys or values from position 0."""
         if site in branch.trace.keep:
             return branch.trace.held(site, layer)
         if branch.base is None:
