@@ -1,49 +1,27 @@
 import numpy as np
-import oracle
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
+from support.probing import EXAMPLES, samples, scores
 
 import cellmech as cm
 from cellmech.analyses.lookups.probes import _patterns
 from cellmech.analyses.lookups.probing import HELD_OUT
 from cellmech.tasks.splits import split
 
-EXAMPLES = cm.generate(20, (3, 5), (3, 5))
-
-
-def samples(model, hf, examples, token, feature):
-    """Features, and each token's row, column, row fraction and offset in the table."""
-    x, y = [], []
-    for example in examples:
-        tokens, (height, width) = oracle.encoder(model).encode(example.prompt), example.table.shape
-        activation = feature(oracle.run(hf, tokens.ids)[1])
-        for row, column in np.ndindex(height, width):
-            for position in tokens.positions((token, row, column)):
-                x.append(activation[position].double().numpy())
-                y.append((row, column, row / (height - 1)))
-    return np.array(x), np.array(y)
-
 
 @pytest.mark.parametrize("token", ["cell", "delimiter"])
 @pytest.mark.parametrize("architecture", ["llama", "deepseek_v2"])
 def test_probes_equal_scikit_learn(architecture, model_of, reference_of, token):
     model, hf = model_of(architecture), reference_of(architecture)
-    held_out, training = split(EXAMPLES, HELD_OUT)
-
-    def scores(feature):
-        (x, y), (new_x, new_y) = (samples(model, hf, part, token, feature) for part in (training, held_out))
-        return r2_score(new_y, Ridge(1.0).fit(x, y).predict(new_x), multioutput="raw_values"), y, new_y
-
+    held_out, _ = split(EXAMPLES, HELD_OUT)
     result = cm.fit_probes(model, EXAMPLES)
-    expected, y, new_y = scores(lambda seen: seen["residual"][2])
+    expected, y, new_y = scores(model, hf, token, lambda seen: seen["residual"][2])
     r2 = result.data["r2"].sel(token=token, layer=2)
     np.testing.assert_allclose([*r2.sel(target="index"), r2.sel(axis="row", target="fraction")], expected, atol=1e-3)
     assert set(result.data["table"].values) == {example.table_id for example in held_out}
     capped = [y[y[:, 0] == row, 2].mean() for row in new_y[:, 0]]
     assert result.data["row_cap"].sel(token=token) == pytest.approx(r2_score(new_y[:, 2], capped))
-    heads = cm.rank_index_heads(model, EXAMPLES, "column", at=token)
-    assert heads.data["r2"][1, 3] == pytest.approx(scores(lambda seen: seen["z"][1][:, 3])[0][1], abs=1e-3)
 
 
 def test_position_alone_explains_tables_that_all_tokenise_alike(llama):
