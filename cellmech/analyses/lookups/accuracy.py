@@ -24,7 +24,7 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     """
     analysis = Analysis(model, "accuracy")
     groups = examples if isinstance(examples, Mapping) else {"all": examples}
-    named = {}
+    named: dict[str, str] = {}
     for name, own in groups.items():
         prefix = f"{name}/" if len(groups) > 1 else ""
         named |= {f"{prefix}{example.id}": name for example in own}
