@@ -13,6 +13,7 @@ from jaxtyping import Float
 from cellmech.errors import Excluded
 from cellmech.tables.marked import Label, Marked, Span
 from cellmech.tasks.prompt import Prompt, apply_chat_template
+from cellmech.tasks.ranges import LookupRange
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,13 @@ class Encoder:
     tokenizer: Any
     adds_bos: bool = False
     context: int | None = None
+    lookup_range: LookupRange | None = None
 
     def encode(self, prompt: str, continuation: str = "", room: int = 0) -> Tokens:
         """Tokenise prompt and continuation together. `room` is the number of tokens still to come."""
         prompt = Prompt.of(prompt)
+        if self.lookup_range:
+            self.lookup_range.check(prompt)
         chat = prompt.chat and bool(self.tokenizer.chat_template)
         text = apply_chat_template(self.tokenizer, prompt) if chat else prompt
         text = Marked(text + continuation, text.spans)

@@ -15,6 +15,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import CellmechError, ModelError, check_choice
+from cellmech.references.saving import source_of
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _MODEL_FILES = ["*.json", "*.txt", "*.jinja", "tokenizer.model", "model*.safetensors"]
@@ -29,6 +30,9 @@ def load_model(
     trust_remote_code: bool = False,
 ) -> Model:
     """Load a causal language model from the Hugging Face hub or a folder, as the TransformerLens object itself.
+
+    The name may also be `"reference:counting"`, `"reference:naming"` or `"reference:meaning"`: small models whose
+    mechanism is known, which are built on the spot.
 
     `backend` is `"bridge"` or `"hooked"`; by default `"hooked"` under transformer-lens 3. `device` is
     CUDA where there is one, and `"auto"` spreads the layers over every GPU. `dtype` is float32 unless
@@ -46,11 +50,15 @@ def load_model(
     if device == "auto":
         gpus, device = max(1, torch.cuda.device_count()), None
     device = _device(device)
-    precision = _dtype(dtype, device)
+    precision, source = _dtype(dtype, device), source_of(name)
     try:
-        config = _checked_config(name, trust_remote_code)
+        config = _checked_config(source, trust_remote_code)
+        if required := getattr(config, "required_dtype", None):
+            if dtype not in (None, "auto") and precision != DTYPES[required]:
+                raise ModelError(f"{name} works only in {required}; leave the dtype out.")
+            precision = DTYPES[required]
         load = _load_hooked if has_hooked else _load_bridge
-        model = load(name, config, device, gpus, precision, trust_remote_code)
+        model = load(source, config, device, gpus, precision, trust_remote_code)
     except CellmechError:
         raise
     except Exception as error:

@@ -17,6 +17,8 @@ from cellmech.engine.backends.bridge import BridgeAdapter
 from cellmech.engine.backends.hooked import HookedAdapter
 from cellmech.errors import ModelError
 from cellmech.hashing import digest
+from cellmech.references.saving import source_of
+from cellmech.tasks.ranges import RANGE_KEY, LookupRange
 from cellmech.tasks.tokens import Encoder
 
 T = TypeVar("T")
@@ -51,15 +53,24 @@ def _adds_bos(model: Model) -> bool:
     return tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
 
 
+@_once_per_model
+def _lookup_range(model: Model) -> LookupRange | None:
+    """Read from the file, since `HookedTransformer` keeps only the settings that it knows."""
+    file = _saved_file(model.cfg.model_name, "config.json")
+    declared = json.loads(file.read_text(encoding="utf-8")).get(RANGE_KEY) if file else None
+    return None if declared is None else LookupRange.from_json(declared)
+
+
 def encoder_for(model: Model) -> Encoder:
     adapter_for(model)
     if not getattr(model.tokenizer, "is_fast", False):
         raise ModelError("This model has no fast tokenizer, and only those give the offsets that spans need.")
-    return Encoder(model.tokenizer, _adds_bos(model), model.cfg.n_ctx)
+    return Encoder(model.tokenizer, _adds_bos(model), model.cfg.n_ctx, _lookup_range(model))
 
 
 def _saved_file(name: str, file: str) -> Path | None:
     """Find one of a model's files, in its folder or from the hub's cache."""
+    name = source_of(name)
     if Path(name).exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         local = Path(name, file)
         return local if local.is_file() else None
@@ -69,7 +80,7 @@ def _saved_file(name: str, file: str) -> Path | None:
 
 def _revision(name: str) -> str:
     config = _saved_file(name, "config.json")
-    return config.parent.name if config and not Path(name).exists() else ""
+    return config.parent.name if config and not Path(source_of(name)).exists() else ""
 
 
 def _fingerprint(adapter: Adapter) -> str:

@@ -1,0 +1,147 @@
+"""A model as data: named features of the residual stream, and the heads and MLP units that read and write them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cellmech.errors import check_choice
+
+Sum = Mapping[str, float]
+"""A weighted sum of features of one width. The feature `"one"` is 1 at every token."""
+
+ONE: Sum = {"one": 1}
+
+
+class Match(NamedTuple):
+    """Adds `gain` times the query's sum times the key's to an attention score, wherever the two tokens stand."""
+
+    query: Sum
+    key: Sum
+    gain: float
+
+
+class Turning(NamedTuple):
+    """Adds the product of two complex numbers, each a (real, imaginary) pair of sums, after RoPE has turned them in
+    one of its planes. So this part of a score depends on how far apart the two tokens stand.
+    """
+
+    query: tuple[Sum, Sum]
+    key: tuple[Sum, Sum]
+    plane: int
+
+
+class Copy(NamedTuple):
+    """Adds the attended tokens' `source` to the attending token's `target`."""
+
+    source: Sum
+    target: str
+
+
+class Unit(NamedTuple):
+    """An MLP unit, which adds `max(gate, 0) * value` times a vector to each feature in `writes`. It is exact where
+    the gate is 0, or at least 1 away from 0.
+    """
+
+    gate: Sum
+    value: Sum
+    writes: Mapping[str, float | Sequence[float]]
+
+
+@dataclass(frozen=True)
+class WiredHead:
+    """An attention head with a job, which `does` states in a sentence."""
+
+    name: str
+    layer: int
+    does: str
+    scores: tuple[Match | Turning, ...]
+    copies: tuple[Copy, ...]
+
+    @property
+    def reads(self) -> dict[str, set[str]]:
+        """The features that its queries, keys and values read."""
+        reads: dict[str, set[str]] = {"q": set(), "k": set(), "v": set()}
+        for score in self.scores:
+            for port, sums in (("q", score.query), ("k", score.key)):
+                reads[port].update(*(sums if isinstance(sums, tuple) else [sums]))
+        reads["v"].update(*(copy.source for copy in self.copies))
+        return reads
+
+    @property
+    def writes(self) -> set[str]:
+        return {copy.target for copy in self.copies}
+
+
+@dataclass(frozen=True)
+class WiredUnits:
+    """Some units of one layer's MLP that share a job."""
+
+    name: str
+    layer: int
+    does: str
+    units: tuple[Unit, ...]
+
+    @property
+    def reads(self) -> dict[str, set[str]]:
+        return {"mlp": {feature for unit in self.units for feature in (*unit.gate, *unit.value)}}
+
+    @property
+    def writes(self) -> set[str]:
+        return {feature for unit in self.units for feature in unit.writes}
+
+
+Part = WiredHead | WiredUnits
+
+
+class Edge(NamedTuple):
+    """`sender` writes a feature that `receiver` reads at `port`: q, k, v, mlp, or logits for the `"output"`."""
+
+    sender: str
+    receiver: str
+    port: str
+    feature: str
+
+
+# The features from which the logits are read.
+SPOKEN = ("answer", "more")
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """A layer's heads are numbered in the order of `parts`, and the heads left over are idle. With `knows_kinds` a
+    value's embedding holds the name of its category.
+    """
+
+    parts: tuple[Part, ...]
+    knows_kinds: bool = False
+
+    @property
+    def heads(self) -> dict[str, tuple[int, int]]:
+        """Each working head's (layer, head), by name."""
+        places: dict[str, tuple[int, int]] = {}
+        for part in self.parts:
+            if isinstance(part, WiredHead):
+                places[part.name] = part.layer, sum(layer == part.layer for layer, _ in places.values())
+        return places
+
+    def __getitem__(self, name: str) -> Part:
+        by_name = {part.name: part for part in self.parts}
+        check_choice("A part", name, by_name)
+        return by_name[name]
+
+    def edges(self) -> Iterator[Edge]:
+        """Every way in which one part can act directly on another. Any other direct path carries nothing, though
+        one of these may carry nothing on a given prompt.
+        """
+        for sender in self.parts:
+            for receiver in self.parts:
+                if _order(sender) < _order(receiver):
+                    for port, features in receiver.reads.items():
+                        for feature in sorted(sender.writes & features):
+                            yield Edge(sender.name, receiver.name, port, feature)
+            for feature in sorted(sender.writes.intersection(SPOKEN)):
+                yield Edge(sender.name, "output", "logits", feature)
+
+
+def _order(part: Part) -> tuple[int, bool]:
+    return part.layer, isinstance(part, WiredUnits)
