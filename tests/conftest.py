@@ -30,7 +30,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         # The whole study is too costly to repeat, and each of its analyses has tests of its own.
         uses = set(item.fixturenames)
-        if uses & {"folder_of", "trained"} and not uses & {"open_page", "random_study"}:
+        if uses & {"folder_of", "wired_folder", "trained"} and not uses & {"open_page", "random_study"}:
             item.add_marker("model")
         if uses & {"trained", "random_study"} or item.name in SLOW_RELEASE_TESTS:
             item.add_marker("slow")
@@ -81,6 +81,28 @@ def reference_of(folder_of):
         return model.eval().requires_grad_(False)
 
     return reference
+
+
+@pytest.fixture(scope="session")
+def wired_folder(tmp_path_factory):
+    """The folder of a reference model, of one of their variants, or of `"random"` weights of the same shape."""
+    from cellmech.references.models import REFERENCES, VARIANTS
+    from cellmech.references.saving import save_random, save_reference
+
+    @cache
+    def folder(name):
+        own = tmp_path_factory.mktemp("wired")
+        return str(save_random(own) if name == "random" else save_reference((REFERENCES | VARIANTS)[name], own))
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wired(wired_folder):
+    """One of those as cellmech loads it, such as `wired("counting")`. Tests share these, so leave them as they were."""
+    import cellmech as cm
+
+    return cache(lambda name: cm.load_model(wired_folder(name)))
 
 
 @pytest.fixture(scope="session")

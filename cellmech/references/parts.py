@@ -146,9 +146,7 @@ def by_index(axis: Axis) -> list[Part]:
         *nearest("turn", "turn", SURE),
     )
     return [
-        WiredUnits(
-            f"{axis} squarer", 3, f"Squares the index, so that heads can find the nearest.", (square(axis),)
-        ),
+        WiredUnits(f"{axis} squarer", 3, "Squares the index, so that heads can find the nearest.", (square(axis),)),
         WiredHead(
             f"{axis} gatherer",
             4,
