@@ -45,7 +45,7 @@ class Analysis:
         workspace = workspace_for(model, memory)
         self.runner, self._store, self._shard = workspace.runner, workspace.store, workspace.shard
         self.adapter, self.encoder = self.runner.adapter, self.runner.encoder
-        self.kind = kind
+        self.kind, self.split_rule = kind, workspace.split_rule
         self.settings: Mapping[str, Any] = settings
         self._described: dict[str, Any] = {}
         self._settings_in_use: dict[str, str] | None = None

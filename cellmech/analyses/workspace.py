@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.runner import Runner
 from cellmech.results.records import RecordStore
-from cellmech.tasks.splits import ItemT
+from cellmech.tasks.splits import ItemT, Rule
 
 
 class Shard(NamedTuple):
@@ -45,6 +45,7 @@ class Workspace:
     runner: Runner
     store: RecordStore | None = None
     shard: Shard = Shard()  # noqa: RUF009
+    split_rule: Rule = "dealt"
 
 
 _workspace: ContextVar[Workspace | None] = ContextVar("workspace", default=None)

@@ -9,7 +9,6 @@ from cellmech.errors import InconclusiveError
 from cellmech.results.heads import share_in_layers
 from cellmech.results.intervals import Interval, stored_interval
 from cellmech.results.saved_run import Evidence
-from cellmech.tasks.splits import CHOOSING, in_first_part
 
 
 def third(evidence: Evidence, which: int) -> range:
@@ -31,7 +30,7 @@ def over(values: xr.DataArray, layers: range) -> xr.DataArray:
 def held_out(evidence: Evidence, name: str, heads: Sequence[tuple[int, int]]) -> xr.Dataset:
     """Returns a ranking's data for some heads, on the tables that play no part in choosing."""
     data = evidence.ranking(name).at(heads)
-    return data.isel(example=[not in_first_part(table, CHOOSING) for table in data["table"].to_numpy()])
+    return data.isel(example=[not evidence.sides.chooses(table) for table in data["table"].to_numpy()])
 
 
 def enough_tables(evidence: Evidence, name: str) -> None:

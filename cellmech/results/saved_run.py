@@ -8,9 +8,9 @@ from typing import Any
 from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError
 from cellmech.results.result import Ranking, Result, family_size, load_result
 from cellmech.results.stages import Stages, find_stages
-from cellmech.tasks.splits import CHOOSING, in_first_part
+from cellmech.tasks.splits import Sides
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "study.json"
 STAGE_MAP = "stages-column-swap"
 
@@ -18,8 +18,10 @@ STAGE_MAP = "stages-column-swap"
 class Evidence:
     """Results by the name of their analysis. Asking for an absent one raises an error that says why it is absent."""
 
-    def __init__(self, results: Mapping[str, Result] | None = None, stage_two: range | None = None) -> None:
-        self.results, self.stage_two = dict(results or {}), stage_two
+    def __init__(
+        self, results: Mapping[str, Result] | None = None, stage_two: range | None = None, sides: Sides | None = None
+    ) -> None:
+        self.results, self.stage_two, self.sides = dict(results or {}), stage_two, sides or Sides()
 
     def __getitem__(self, name: str) -> Result:
         if name not in self.results:
@@ -47,7 +49,7 @@ class Evidence:
     def chosen(self, name: str) -> Ranking:
         """Return a ranking made from the choosing tables alone, so that it can be tested on the others."""
         ranking = self.ranking(name)
-        return ranking.among(table for table in ranking.tables if in_first_part(table, CHOOSING))
+        return ranking.among(table for table in ranking.tables if self.sides.chooses(table))
 
     @property
     def model(self) -> dict[str, Any]:
@@ -78,7 +80,8 @@ class SavedRun(Evidence):
         self.folder = Path(folder)
         self.manifest = manifest or read_manifest(self.folder)
         bounds = self.manifest["settings"].get("stage_two")
-        super().__init__(stage_two=range(bounds[0], bounds[1] + 1) if bounds else None)
+        stage_two = range(bounds[0], bounds[1] + 1) if bounds else None
+        super().__init__(stage_two=stage_two, sides=Sides.stored_in(self.manifest))
 
     @property
     def model(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from cellmech.results.saved_run import STAGE_MAP, Evidence
 from cellmech.results.stages import Stages
 from cellmech.study.settings import EXTENT, Settings
 from cellmech.tasks.lookup import Lookup, generate
-from cellmech.tasks.splits import CHOOSING, split
+from cellmech.tasks.splits import CHOOSING, Rule, split
 
 
 class UndeclaredError(LookupError):
@@ -64,15 +64,19 @@ class Context:
         own = {name: getattr(self.settings, name) for name in ("rows", "columns", "seed", "format", "chat")}
         return generate(n or self.settings.tables, **own | changes)
 
+    @property
+    def split_rule(self) -> Rule:
+        return self._results.sides.rule
+
     @cached_property
     def choosing(self) -> list[Lookup]:
         """The lookups on which heads are chosen."""
-        return split(self.examples, CHOOSING)[0]
+        return split(self.examples, CHOOSING, rule=self.split_rule)[0]
 
     @cached_property
     def testing(self) -> list[Lookup]:
         """The other lookups, on which the chosen heads are tested."""
-        return split(self.examples, CHOOSING)[1]
+        return split(self.examples, CHOOSING, rule=self.split_rule)[1]
 
     def _evidence_for(self, name: str) -> Evidence:
         if self._needs is not None and name not in self._needs:

@@ -10,6 +10,7 @@ from cellmech.errors import InputError
 from cellmech.files import check_writable, write_text
 from cellmech.results.saved_run import FORMAT_VERSION, MANIFEST, read_manifest
 from cellmech.study.settings import EXTENT, Settings, settings_for
+from cellmech.tasks.splits import Rule, Sides
 
 REPORT = "report.html"
 SAME_MODEL = ("dtype", "backend", "checksum")
@@ -57,6 +58,13 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
+def split_rule_in(folder: Path) -> Rule:
+    """Returns the rule that divides the tables of the folder's study, which keeps the one that it began with."""
+    if not (folder / MANIFEST).is_file():
+        return "dealt"
+    return Sides.stored_in(read_manifest(folder)).rule
+
+
 class Briefing(NamedTuple):
     """What a worker has loaded and read. `inputs` has a digest for each setting that names files."""
 
@@ -64,13 +72,18 @@ class Briefing(NamedTuple):
     model: dict[str, Any]
     inputs: dict[str, str]
     notices: list[str]
+    split: dict[str, Any]
+
+    def manifest(self) -> dict[str, Any]:
+        """Returns the manifest of this study before any analysis has run."""
+        return {"format_version": FORMAT_VERSION, **self._asdict(), "settings": asdict(self.settings), "analyses": {}}
 
 
 def open_manifest(folder: Path, briefing: Briefing) -> tuple[dict[str, Any], list[str]]:
     """Returns the manifest to go on with, and the settings that differ from those of the analyses in it."""
-    settings, model, inputs, _ = briefing
+    settings, model, inputs = briefing.settings, briefing.model, briefing.inputs
     earlier = check_folder(folder, settings, model["name"])
-    manifest = {"format_version": FORMAT_VERSION, **briefing._asdict(), "settings": asdict(settings), "analyses": {}}
+    manifest = briefing.manifest()
     if not earlier:
         return manifest, []
     _refuse_differences(folder, earlier["model"], {key: model[key] for key in SAME_MODEL})

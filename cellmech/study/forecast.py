@@ -11,7 +11,7 @@ from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.study.costs import Load, Rates
 from cellmech.study.folder import open_manifest
 from cellmech.study.gaps import share_with_gap
-from cellmech.study.plan import affected_by
+from cellmech.study.plan import affected_by, corrected_since
 from cellmech.study.questions import benchmark_sample, table_questions
 from cellmech.study.step import Step
 from cellmech.study.worker import Worker
@@ -96,7 +96,8 @@ def _duration(seconds: float) -> str:
 def forecast(worker: Worker, steps: Sequence[Step]) -> str:
     """Writes a line for each step with the time that it will take, and then the totals."""
     manifest, changed = open_manifest(worker.folder, worker.briefing)
-    done = {name for name, entry in manifest["analyses"].items() if entry["status"] == "done"} - affected_by(changed)
+    done = {name for name, entry in manifest["analyses"].items() if entry["status"] == "done"}
+    done -= affected_by(changed) | corrected_since(manifest["analyses"])
     load, longest = _measure(worker)
     left = {step.name: step.cost(load) for step in steps if step.name not in done}
     lines = []

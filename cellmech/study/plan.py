@@ -1,6 +1,7 @@
 """Which steps a command asks for, in which order they run, and which of them a changed setting outdates."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from cellmech.errors import InputError
 from cellmech.study.settings import Settings
@@ -23,6 +24,12 @@ def affected_by(changed: Collection[str]) -> set[str]:
 def outdated_by(changed: Collection[str]) -> set[str]:
     """Names the steps whose saved results no longer answer the study once these settings have changed."""
     return affected_by(set(changed) - _STATED_BY_RESULTS)
+
+
+def corrected_since(analyses: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """Names the steps in a manifest that an older method made, and all that are built on them."""
+    made = {name: entry.get("revision", 1) for name, entry in analyses.items() if name in STEPS}
+    return built_on({name for name, revision in made.items() if revision < STEPS[name].revision})
 
 
 def built_on(names: Collection[str]) -> set[str]:

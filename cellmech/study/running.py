@@ -13,7 +13,7 @@ from cellmech.files import check_writable, remove_leftovers, write_text
 from cellmech.results.result import Result, load_result
 from cellmech.results.saved_run import MANIFEST, SavedRun
 from cellmech.study.folder import REPORT, Briefing, open_manifest, write_manifest
-from cellmech.study.plan import STEPS, built_on, outdated_by, with_needs
+from cellmech.study.plan import STEPS, built_on, corrected_since, outdated_by, with_needs
 from cellmech.study.step import Step
 from cellmech.study.worker import Outcome
 
@@ -35,7 +35,7 @@ class Study(SavedRun):
         super().__init__(folder, manifest)
         self._attempted: set[str] = set()
         self._drawn: dict[str, Section] = {}
-        self._set_aside(outdated_by(changed))
+        self._set_aside(outdated_by(changed) | corrected_since(manifest["analyses"]))
 
     def _set_aside(self, outdated: set[str]) -> None:
         """Marks outdated or unreadable results as waiting. They are made again, from their records where those fit."""
@@ -58,7 +58,8 @@ class Study(SavedRun):
             yield
 
     def _record(self, step: Step, outcome: Outcome) -> None:
-        entry = {"title": step.title, "note": step.note(self._settings), **outcome._asdict()}
+        entry: dict[str, Any] = {"title": step.title, "note": step.note(self._settings), "revision": step.revision}
+        entry |= outcome._asdict()
         entry["seconds"] = round(outcome.seconds, 1)
         analyses = self.manifest["analyses"] | {step.name: entry}
         self.manifest["analyses"] = {name: analyses[name] for name in STEPS if name in analyses}

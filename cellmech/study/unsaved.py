@@ -15,13 +15,15 @@ from cellmech.study.examples import study_examples
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
 from cellmech.study.steps.circuits import families
+from cellmech.tasks.splits import Sides
 
 
 class UnsavedStudy(Evidence):
     def __init__(self, model: Model, settings: Settings) -> None:
-        super().__init__()
         settings = settings.for_model(model.cfg.n_layers * model.cfg.n_heads)
-        self._context = Context(model, settings, study_examples(settings)[0], self)
+        examples, _ = study_examples(settings)
+        super().__init__(sides=Sides.of(examples))
+        self._context = Context(model, settings, examples, self)
         self._workspace = Workspace(Runner(model, kept=CleanRuns()))
 
     def _fetch(self, name: str) -> Result:

@@ -22,12 +22,13 @@ from cellmech.results.result import Result
 from cellmech.results.saved_run import MANIFEST, SavedRun
 from cellmech.study.context import Context
 from cellmech.study.examples import input_digests, study_examples
-from cellmech.study.folder import SAME_MODEL, Briefing, open_manifest, write_manifest
+from cellmech.study.folder import SAME_MODEL, Briefing, open_manifest, split_rule_in, write_manifest
 from cellmech.study.plan import STEPS
 from cellmech.study.settings import Settings
 from cellmech.study.step import Step
 from cellmech.tasks.counterfactuals import nothing_left
 from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.splits import Sides
 from cellmech.tasks.tokens import Encoder
 
 EVERYTHING = Shard()
@@ -80,11 +81,12 @@ class Worker(SavedRun):
         prompts = _prompts(encoder_for(model), examples, settings.chat)
         self.runner = Runner(model, kept=CleanRuns.for_model(model, folder, prompts))
         identity = describe(model) | {"checksum": checksum(model)}
-        super().__init__(folder, {"model": identity, "settings": asdict(settings), "analyses": {}})
-        self.briefing = Briefing(settings, identity, input_digests(settings), notices)
+        sides = Sides.of(examples, split_rule_in(folder))
+        self.briefing = Briefing(settings, identity, input_digests(settings), notices, asdict(sides))
+        super().__init__(folder, self.briefing.manifest())
         self.context = Context(model, settings, examples, self)
         self._store = RecordStore(folder / "records", digest([identity[name] for name in SAME_MODEL]))
-        self._workspace = Workspace(self.runner, self._store)
+        self._workspace = Workspace(self.runner, self._store, split_rule=sides.rule)
         for layer in self.stage_two or ():
             adapter.check_layer(layer)
         if settings.heads:

@@ -63,3 +63,9 @@ def test_a_misstated_step_is_refused():
         in_order([replace(BLANK, needs=("later",)), replace(BLANK, name="later", turn=1)])
     with pytest.raises(InputError, match="table"):
         replace(BLANK, reads=["table"])
+
+
+def test_a_corrected_method_outdates_its_older_results_and_all_that_is_built_on_them(steps):
+    steps["b"] = replace(steps["b"], revision=2)
+    assert plan.corrected_since({"a": {}, "b": {}, "c": {}, "gone": {}}) == {"b", "c"}
+    assert plan.corrected_since({"a": {}, "b": {"revision": 2}, "c": {}}) == set()

@@ -175,3 +175,15 @@ def test_an_edited_file_or_a_longer_map_outdates_what_was_built_on_it(study, tmp
     assert "steering-vectors" in finished("maps")
     study("--swap-pairs", 12, *options, "stages-column-swap", out=tmp_path / "maps")
     assert finished("maps") == ["accuracy", "stages-column-swap"]
+
+
+def test_the_split_is_even_and_stored_and_a_table_keeps_its_side_as_the_study_grows(study, tmp_path):
+    assert study("--only", "row-alignment-heads")[0] == 0
+    small = cm.load_run(tmp_path / "run").manifest["split"]
+    assert study("--only", "row-ablation", "--tables", 11)[0] == 0
+    run = cm.load_run(tmp_path / "run")
+    grown = run.manifest["split"]
+    assert [len(split[side]) for split in (small, grown) for side in ("choosing", "testing")] == [3, 3, 6, 5]
+    assert grown["choosing"][:3] == small["choosing"] and grown["testing"][:3] == small["testing"]
+    assert run.chosen("row-alignment-heads").tables == set(grown["choosing"])
+    assert set(run["row-ablation"].data["table"].values) == set(grown["testing"])

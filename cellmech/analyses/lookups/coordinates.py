@@ -155,7 +155,7 @@ def rank_coordinate_heads(
     if not adapter.has_rope:
         raise NotApplicableError("This model does not use one RoPE in every layer, so Eq. 5 does not apply.")
     shown = None if heads is None else take_heads(analysis, heads, top, ())
-    for_keys, for_queries = split(examples, KEY_SHARE, salt="keys")
+    for_keys, for_queries = split(examples, KEY_SHARE, salt="keys", rule=analysis.split_rule)
     analysis = analysis.with_settings(keys=digest(for_keys))
     columns, keys = _mean_keys(analysis, for_keys)
     if len(columns) < 2:

@@ -98,7 +98,7 @@ def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> 
     examples = [example for example in examples if first[example.table_id] is example]
     held_out, training = examples, examples
     if analysis.settings["split"] == "table":
-        held_out, training = splits.split(examples, HELD_OUT)
+        held_out, training = splits.split(examples, HELD_OUT, rule=analysis.split_rule)
     key = [analysis.settings[name] for name in ("penalty", "split", "seed")]
     fitted = _fit(analysis, training, site, key)
     analysis.describe_result(fitted_on=len(training))

@@ -23,6 +23,7 @@ from cellmech.study.questions import (
     THINNED_SHARE,
     benchmark_sample,
     limits,
+    split_questions,
     table_questions,
     thinned,
     thinned_size,
@@ -33,7 +34,6 @@ from cellmech.study.step import CLOSER_LOOK, Step
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.questions import Limits, pose
-from cellmech.tasks.splits import CHOOSING, split
 
 # The case that is drawn is the first whose table has at most this many cells, so that it can be read.
 CASE_CELLS = 60
@@ -102,7 +102,7 @@ def _masking(context: Context) -> Result:
 def _rerouting(context: Context) -> Result:
     """Chooses the middle layers' table experts on some tables, and keeps the others' tokens from them."""
     settings, found, questions = context.settings, context.result("table-experts"), table_questions(context)
-    choosing, testing = split([pose(question) for question in questions], CHOOSING)
+    choosing, testing = split_questions(questions, context.split_rule)
     share = found.data["share_by_example"].sel(task="tables", layer=thirds(found.data["layer"])[1])
     share = share.isel(example=share["table"].isin([one.table_id for one in choosing]))
     used = most_used(share.mean("example"), found.settings["count"])
