@@ -7,6 +7,7 @@ from .analyses.lookups.binding import rank_alignment_heads as rank_alignment_hea
 from .analyses.lookups.coordinates import rank_coordinate_heads as rank_coordinate_heads
 from .analyses.lookups.index_heads import rank_index_heads as rank_index_heads
 from .analyses.lookups.index_patching import patch_index_heads as patch_index_heads
+from .analyses.lookups.mechanism import find_mechanism as find_mechanism
 from .analyses.lookups.noise import inject_noise as inject_noise
 from .analyses.lookups.probes import apply_probes as apply_probes
 from .analyses.lookups.probes import fit_probes as fit_probes

@@ -151,6 +151,7 @@ def study(
     check_folder(out, settings, model, writing=not dry_run)
 
     from cellmech.engine.backends.loading import load_model
+    from cellmech.results.mechanism import study_findings
     from cellmech.study.examples import check_inputs
     from cellmech.study.plan import matching, plan
     from cellmech.study.running import Study
@@ -177,6 +178,8 @@ def study(
             run = Study(working, out)
             print(f"{len(steps)} analyses. {out / REPORT} is rewritten as each ends.", file=sys.stderr)
             run.run(steps)
+        for finding in study_findings(run.results):
+            print(finding)
         print(out / REPORT)
         statuses = {step.name: run.manifest["analyses"][step.name]["status"] for step in steps}
     if any(status == "failed" or (status == "skipped" and name in named) for name, status in statuses.items()):

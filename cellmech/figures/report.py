@@ -11,8 +11,10 @@ from cellmech.claims.registry import PAPERS, judge_all
 from cellmech.claims.verdicts import Outcome, Verdict, lookup_gate
 from cellmech.errors import InconclusiveError
 from cellmech.figures import overview
+from cellmech.figures.lookups.mechanism import table_interventions
 from cellmech.figures.pages import render_page
 from cellmech.figures.registry import view
+from cellmech.results.mechanism import study_findings
 from cellmech.results.result import Result
 from cellmech.results.saved_run import SavedRun
 
@@ -77,6 +79,15 @@ def _about(run: SavedRun) -> str:
     )
 
 
+def _findings(run: SavedRun) -> list[str]:
+    """Says how the model finds a cell: what the question carries, and what the table's cells depend on."""
+    results = dict(run.finished())
+    findings = study_findings(results)
+    if findings and "noise" in results:
+        findings += table_interventions(results["noise"])
+    return findings
+
+
 def _warnings(run: SavedRun) -> list[str]:
     """Lists what a reader must know before trusting a run's figures."""
     warnings = []
@@ -116,9 +127,10 @@ def _verdict_rows(verdicts: Sequence[Sequence[Verdict]]) -> list[tuple[Verdict, 
 
 def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
     verdicts = [judge_all(run) for run in runs.values()]
-    tallies, warnings = [], []
+    findings, tallies, warnings = [], [], []
     for (name, run), own in zip(runs.items(), verdicts, strict=True):
         prefix = f"{name}: " if len(runs) > 1 else ""
+        findings += [prefix + text for text in _findings(run)]
         tallies.append(prefix + _tally(own))
         warnings += [prefix + text for text in _warnings(run)]
     rows = _verdict_rows(verdicts)
@@ -130,6 +142,7 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
         names=list(runs),
         about=[_about(run) for run in runs.values()],
         papers=PAPERS,
+        findings=findings,
         warnings=warnings,
         tally=tally,
         verdicts=rows,

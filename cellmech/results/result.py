@@ -110,7 +110,8 @@ class Result:
         return line
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.kind!r} of {self.provenance['model']['name']}: {self.counts()}>"
+        text = f"<{type(self).__name__} {self.kind!r} of {self.provenance['model']['name']}: {self.counts()}>"
+        return f"{text}\n{self.provenance['finding']}" if "finding" in self.provenance else text
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         figure = self.figure()

@@ -1,0 +1,132 @@
+"""Naming the mechanism from the outcomes of the donor test, and saying it in words."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import xarray as xr
+
+from cellmech.results.intervals import interval
+from cellmech.results.result import Result
+from cellmech.tasks.axes import Axis
+
+LAST_TOKEN, QUESTION = SITES = "last token", "question"
+OUTCOMES = ("unchanged", "position", "name", "answer", "other")
+MOVED_OUTCOMES = (*OUTCOMES, "meaning")
+ADDRESSES = ["position", "name"]
+
+FEWEST_TABLES = 5
+# A layer counts as level with the best one if this many times as many tables show an address in it.
+LEVEL = 0.9
+
+
+def count_tables(values: xr.DataArray) -> int:
+    """Counts the tables that have a value."""
+    return len(set(values.dropna("example", how="all")["table"].to_numpy()))
+
+
+def _address_layer(won: xr.DataArray) -> int | None:
+    """Finds the layer at which `unchanged` and `answer` together are rarest, or None if there is nothing else.
+
+    Of several level layers it takes the last. A last token may hold a name first and turn it into an index later,
+    and what finds the cell is the form that it holds in the end.
+    """
+    between = won.drop_sel(outcome=["unchanged", "answer"]).sum("outcome").mean("example")
+    if not between.any():
+        return None
+    return int(between["layer"][between >= LEVEL * between.max()][-1])
+
+
+def _contest(won: xr.DataArray, unpatched: xr.DataArray, rivals: Sequence[str], chance: float) -> list[str]:
+    """Returns the one of two rivals that leads, or both if both show and neither leads, or else none.
+
+    A rival shows if it beats its own share without a patch, and `chance`.
+    """
+    if count_tables(won) < FEWEST_TABLES:
+        return []
+    hits = {rival: won.sel(outcome=rival, drop=True) for rival in rivals}
+    showing = []
+    for rival in rivals:
+        gain = interval(hits[rival] - unpatched.sel(outcome=rival, drop=True))
+        if gain.low > 0 and interval(hits[rival]).low > chance:
+            showing.append(rival)
+    for rival, other in (rivals, rivals[::-1]):
+        if rival in showing and interval(hits[rival] - hits[other]).low > 0:
+            return [rival]
+    return showing if len(showing) == len(rivals) else []
+
+
+def _percent(won: xr.DataArray, outcome: str) -> str:
+    value, low, high = interval(won.sel(outcome=outcome, drop=True))
+    return f"{value:.0%} [{100 * max(low, 0):.0f}, {100 * min(high, 1):.0f}]"
+
+
+def _unclear(axis: Axis, layer: int | None, reason: str) -> dict[str, Any]:
+    finding = f"It is unclear how {axis}s are found ({reason})."
+    return {"mechanism": "unclear", "layer": layer, "reason": reason, "finding": finding}
+
+
+def _found(axis: Axis, layer: int, winners: Sequence[str], won: xr.DataArray, remark: str) -> dict[str, Any]:
+    shares = " and ".join(_percent(won, winner) for winner in winners)
+    numbers = f"{shares} of {count_tables(won)} tables at layer {layer}{remark}"
+    if len(winners) == 1:
+        mechanism = how = winners[0]
+    else:
+        mechanism, how = "mixed", f"a mix of {' and '.join(winners)}"
+    finding = f"{axis.capitalize()}s are found by {how} ({numbers})."
+    return {"mechanism": mechanism, "layer": layer, "reason": "", "finding": finding}
+
+
+def _name_or_meaning(data: xr.Dataset, layer: int, first_run: xr.DataArray) -> dict[str, Any]:
+    """Parts a match of a column's header from a match of its kind of values, by the run in which those moved."""
+    if "moved_share" in data:
+        moved = data[["moved_share_by_example", "moved_unpatched"]].sel(layer=layer).rename(moved_outcome="outcome")
+        won = moved["moved_share_by_example"]
+        if winners := _contest(won, moved["moved_unpatched"], ["name", "meaning"], chance=0):
+            if winners == ["name"]:
+                return _found("column", layer, winners, first_run, "")
+            return _found("column", layer, winners, won, ", with the values moved under other headers")
+    return _found("column", layer, ["name"], first_run, "; the header is not told apart from the kind of its values")
+
+
+def name_mechanism(data: xr.Dataset, axis: Axis, tried: int) -> dict[str, Any]:
+    """Judges the outcomes at the last token. Gives the `mechanism`, its `layer`, a `reason` if it is unclear, and
+    the `finding`. `tried` counts the tables that had room for the test, however they were answered.
+    """
+    last = data.sel(site=LAST_TOKEN, drop=True)
+    tables = len(set(data["table"].to_numpy()))
+    if tables < FEWEST_TABLES:
+        reason = f"too few tables: the model is right on {tables} of {tried}, and a verdict needs {FEWEST_TABLES}"
+        return _unclear(axis, None, reason)
+    layer = _address_layer(last["share_by_example"])
+    if layer is None:
+        return _unclear(axis, None, f"on all {tables} tables the last token holds no address before the answer")
+    won = last["share_by_example"].sel(layer=layer, drop=True)
+    # A patch that merely scrambles the address sends as many answers to any other cell of the row or column.
+    bystander = data["bystander"].sel(layer=layer).dropna("example")
+    chance = float(bystander.mean()) if bystander.size else 0
+    winners = _contest(won, last["unpatched"], ADDRESSES, chance)
+    if not winners:
+        shares = " and ".join(f"{outcome} has {_percent(won, outcome)}" for outcome in ADDRESSES)
+        return _unclear(axis, layer, f"{shares} of {tables} tables at layer {layer}")
+    if winners == ["name"] and axis == "column":
+        return _name_or_meaning(data, layer, won)
+    return _found(axis, layer, winners, won, "")
+
+
+def _as_clause(result: Result) -> str:
+    finding = result.provenance["finding"]
+    return finding[0].lower() + finding[1:].removesuffix(".")
+
+
+def study_findings(results: Mapping[str, Result]) -> list[str]:
+    """Says in one sentence how a study's model finds columns and rows, and in another how it does on mixed values.
+
+    `results` are the finished ones, and a step that is not among them is passed over.
+    """
+    sentences = []
+    for prefix, opening in (("", ""), ("mixed-", "on mixed values, ")):
+        names = [f"{prefix}{axis}-mechanism" for axis in ("column", "row")]
+        if clauses := [_as_clause(results[name]) for name in names if name in results]:
+            sentence = opening + ", and ".join(clauses)
+            sentences.append(f"{sentence[0].upper()}{sentence[1:]}.")
+    return sentences
