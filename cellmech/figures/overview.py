@@ -7,13 +7,19 @@ import plotly.graph_objects as go
 from cellmech.errors import InconclusiveError
 from cellmech.figures.charts import COLOURS, add_line, canvas, layer_span, literal
 from cellmech.results.heads import FAMILIES
+from cellmech.results.paradigms import CARRYING, PAPER_STAGES, find_paradigm
 from cellmech.results.result import Ranking
-from cellmech.results.saved_run import Evidence, SavedRun
-from cellmech.results.stages import Stages
+from cellmech.results.saved_run import STAGE_MAP, Evidence, SavedRun
+from cellmech.results.stages import Stages, is_swap_map
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "x")
 STAGE_NAMES = ("I: binding", "II: locating", "III: moving")
 _STAGE_SHADES = ("#f5f5f5", "#fdf0d5", "#e8f1f8")
+_PARADIGMS = {
+    "through the table": "The model works through the table's tokens, as CL's Qwen models do",
+    "direct": "The model reads the table's tokens directly, as CL's Llama models do",
+    "undecided": "It is undecided whether the model works through the table's tokens or reads them directly",
+}
 
 
 def stages_of(evidence: Evidence) -> Stages | None:
@@ -27,9 +33,19 @@ def stages_of(evidence: Evidence) -> Stages | None:
 def stages_in_words(stages: Stages | None) -> str:
     """Says in a sentence which layers each stage takes."""
     if stages is None:
-        return "No stages are marked, since no swap map shows a band in which the cells carry the answer."
+        return "No stages are marked, since no swap map shows that the headers decide the answer."
     spans = [f"Stage {name} is {layer_span(layers)}" for name, layers in zip(("I", "II", "III"), stages, strict=True)]
     return f"{', '.join(spans)}."
+
+
+def paradigm_in_words(evidence: Evidence) -> str:
+    """Says which of CL's two paradigms a model follows, or nothing if that was not measured."""
+    swap = evidence.get(STAGE_MAP)
+    if swap is None or not is_swap_map(swap, with_cells=True):
+        return ""
+    paradigm = find_paradigm(swap)
+    effect = f"when two headers are swapped, the effect at their cells peaks at {paradigm.cells}"
+    return f"{_PARADIGMS[paradigm.name]}: {effect}, against a threshold of {CARRYING}."
 
 
 def circuit_map(run: SavedRun) -> go.Figure:
@@ -63,18 +79,22 @@ def circuit_map(run: SavedRun) -> go.Figure:
 
 
 def stages_by_depth(runs: Mapping[str, SavedRun]) -> go.Figure:
-    """Draws one bar for each run, divided into its stages."""
-    figure = canvas("Stages by relative depth", "share of the model's layers", height=170 + 50 * len(runs))
-    found = [(stages_of(run), run.manifest["model"]["layers"]) for run in runs.values()]
-    labels = []
-    for name, (stages, _) in zip(runs, found, strict=True):
-        labels.append(literal(name) if stages else f"{literal(name)}<br>(no stages found)")
+    """Draws a bar for each run and for each of CL's models, divided into its stages. Layers count from 1, as in CL."""
+    found = {}
+    for name, run in runs.items():
+        if stages := stages_of(run):
+            found[f"<b>{literal(name)}</b>"] = stages
+        else:
+            found[f"<b>{literal(name)}</b><br>(no stages found)"] = Stages.around(range(0), 0)
+    found |= {f"{name} (CL)": stages for name, stages in PAPER_STAGES.items()}
+    title = "Stages beside those of CL's Table 6, with layers counted from 1 as there"
+    figure = canvas(title, "share of the model's layers", height=150 + 36 * len(found))
     for index, (stage, colour) in enumerate(zip(STAGE_NAMES, (COLOURS[5], COLOURS[4], COLOURS[2]), strict=True)):
-        spans = [(stages[index] if stages else range(0), depth) for stages, depth in found]
+        spans = [(stages[index], max(stages.moving.stop, 1)) for stages in found.values()]
         figure.add_bar(
-            y=labels,
+            y=list(found),
             x=[len(layers) / depth for layers, depth in spans],
-            text=[layer_span(layers) if layers else "" for layers, _ in spans],
+            text=[layer_span(range(layers.start + 1, layers.stop + 1)) if layers else "" for layers, _ in spans],
             name=stage,
             orientation="h",
             marker_color=colour,

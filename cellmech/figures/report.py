@@ -154,14 +154,19 @@ def _name(run: SavedRun) -> str:
     return run.manifest["model"]["name"].rstrip("/").rpartition("/")[2]
 
 
+def _stages_and_paradigm(run: SavedRun) -> str:
+    return f"{overview.stages_in_words(overview.stages_of(run))} {overview.paradigm_in_words(run)}".strip()
+
+
 def _glance(run: SavedRun) -> Section:
     """Makes the opening section: the stages, and the map of the head families once any has been ranked."""
-    title, finding = "The circuit at a glance", overview.stages_in_words(overview.stages_of(run))
+    title, finding = "The circuit at a glance", _stages_and_paradigm(run)
     circuit = overview.circuit_map(run)
+    beside_the_paper = [overview.stages_by_depth({_name(run): run})] if overview.stages_of(run) else []
     if not circuit.data:
-        return Section("glance", title, finding)
+        return Section("glance", title, finding, figures=beside_the_paper)
     reading = "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
-    return Section("glance", title, finding, reading, [circuit])
+    return Section("glance", title, finding, reading, [circuit, *beside_the_paper])
 
 
 def study_report(run: SavedRun, drawn: dict[str, Section] | None = None) -> str:
@@ -195,6 +200,7 @@ def comparison_report(runs: Sequence[SavedRun]) -> str:
         )
     ]
     for index, (name, run) in enumerate(named.items()):
-        finding = overview.stages_in_words(overview.stages_of(run))
-        sections.append(Section(f"glance-{index}", name, finding, figures=[overview.circuit_map(run)]))
+        sections.append(
+            Section(f"glance-{index}", name, _stages_and_paradigm(run), figures=[overview.circuit_map(run)])
+        )
     return _page(named, sections)

@@ -1,7 +1,7 @@
 """Sets of heads: the movers, matched random controls, and how far two rankings agree."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from random import Random
 
 import numpy as np
@@ -9,7 +9,7 @@ import xarray as xr
 
 from cellmech.errors import InputError
 from cellmech.results.intervals import Interval, resamples, weighted_means
-from cellmech.results.result import Head, Ranking, Result, check_same_model
+from cellmech.results.result import Head, Ranking, Result, by_score, check_same_model
 
 FAMILIES = ("row-alignment", "column-alignment", "coordinate", "row-index", "column-index", "mover", "retrieval")
 
@@ -24,6 +24,14 @@ def movers(result: Result) -> list[Head]:
     data = result.data
     moves = (data["effect"] > MOVER_EFFECT) & (data["effect_low"] > 0) & (data["attends"] > MOVER_ATTENDS)
     return [head for head in result.top(moves.size) if moves.sel(layer=head.layer, head=head.head)]
+
+
+def likely_movers(ranking: Ranking, tables: Iterable[str]) -> list[Head]:
+    """List the heads that pass the same rule on the means of some tables, so that the others can test them."""
+    data = ranking.data.isel(example=ranking.data["table"].isin(list(tables)))
+    effect = data["effect_by_example"].weighted(data["weight"]).mean("example")
+    attends = data["attends_by_example"].mean("example")
+    return by_score(effect.where((effect > MOVER_EFFECT) & (attends > MOVER_ATTENDS)))
 
 
 def matched_random(heads: Sequence[tuple[int, int]], n_heads: int, seed: object) -> list[Head]:

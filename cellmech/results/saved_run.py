@@ -12,7 +12,8 @@ from cellmech.tasks.splits import Sides
 
 FORMAT_VERSION = 2
 MANIFEST = "study.json"
-STAGE_MAP = "stages-column-swap"
+# The steps that the stages come from, which a step that uses the stages needs.
+STAGE_MAP, STAGE_TEST = STAGE_SOURCES = "stages-column-swap", "column-mechanism"
 
 
 class Evidence:
@@ -62,12 +63,15 @@ class Evidence:
 
     @property
     def stages(self) -> Stages:
-        """Give the model's stages: as the user set them, or else by rule from the swap map of columns."""
+        """Give the model's stages: as the user set them, or else by rule from its own measurements."""
         if self.stage_two is not None:
             return Stages.around(self.stage_two, self.model["layers"])
-        if (found := find_stages(self[STAGE_MAP])) is None:
-            raise InconclusiveError("the swap map shows no Stage II (set one with --stage-two)")
+        if (found := self._stages_by_rule()) is None:
+            raise InconclusiveError("the swap map shows no stages (set Stage II with --stage-two)")
         return found
+
+    def _stages_by_rule(self) -> Stages | None:
+        return find_stages(self[STAGE_MAP], self.get(STAGE_TEST))
 
 
 class SavedRun(Evidence):

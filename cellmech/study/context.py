@@ -7,7 +7,7 @@ from typing import Any, cast
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import AnalysisFailedError, InconclusiveError, NotApplicableError
 from cellmech.results.result import Ranking, Result
-from cellmech.results.saved_run import STAGE_MAP, Evidence
+from cellmech.results.saved_run import STAGE_SOURCES, Evidence
 from cellmech.results.stages import Stages
 from cellmech.study.settings import EXTENT, Settings
 from cellmech.tasks.lookup import Lookup, generate
@@ -106,4 +106,6 @@ class Context:
     def stages(self) -> Stages:
         """The model's stages. A step that uses them reads the setting `stage_two`, and needs their sources."""
         _ = self.settings.stage_two
-        return self._evidence_for(STAGE_MAP).stages
+        for name in STAGE_SOURCES:
+            self._evidence_for(name)
+        return self._results.stages

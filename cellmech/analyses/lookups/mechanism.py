@@ -3,7 +3,7 @@
 The test is after Gur-Arieh, Geva and Geiger (arXiv 2510.06182).
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
 from typing import Any
@@ -50,34 +50,41 @@ def _answered_rightly(runner: Runner, prompts: Sequence[Posed], traces: Sequence
 
 
 class _Batch:
-    """Makes the unpatched runs of some designs, each only once it is known to be needed."""
+    """Makes the unpatched runs of some designs, each only once the answers before it have proved right."""
 
     def __init__(self, runner: Runner, designs: Sequence[Design]) -> None:
         self.runner = runner
+        self._right: set[Trace] = set()
         recipients = [design.main.recipient for design in designs]
-        clean = runner.read([posed.tokens for posed in recipients])
-        self.traces = {trace.tokens: trace for trace in clean}
-        self.right = set(compress(self.traces_of(recipients), _answered_rightly(runner, recipients, clean)))
-        self._read([(design, design.main.donor) for design in designs if self.is_right(design.main.recipient)], True)
-        controls = [(design, trial) for design in designs if self.is_usable(design) for trial in design.controls.values()]
-        self._read([(design, trial.donor) for design, trial in controls if trial.donor is not design.main.donor], True)
-        self._read([(design, trial.recipient) for design, trial in controls], False)
+        self._traces = {trace.tokens: trace for trace in runner.read([posed.tokens for posed in recipients])}
+        self._check(recipients)
+        answered = [design for design in designs if self.is_right(design.main.recipient)]
+        self._check(self._read(answered, lambda design: [design.main.donor]))
+        usable = [design for design in designs if self.is_usable(design)]
+        self._check(self._read(usable, lambda design: [trial.donor for trial in design.controls.values()]))
+        self._read(usable, lambda design: [trial.recipient for trial in design.controls.values()])
 
-    def _read(self, wanted: Sequence[tuple[Design, Posed]], checked: bool) -> None:
-        prompts = [posed for _, posed in wanted]
-        bases = self.traces_of(design.main.recipient for design, _ in wanted)
-        runs = [Run(p.tokens.ids, base=base, keep=CACHE | {"residual"}) for p, base in zip(prompts, bases, strict=True)]
-        for trace in self.runner.run(runs):
-            self.traces.setdefault(trace.tokens, trace)
-        if checked:
-            traces = self.traces_of(prompts)
-            self.right.update(compress(traces, _answered_rightly(self.runner, prompts, traces)))
+    def _read(self, designs: Sequence[Design], wanted: Callable[[Design], list[Posed]]) -> list[Posed]:
+        """Runs the wanted prompts that are new, each from where it parts from its recipient, and returns those."""
+        prompts, runs = [], []
+        for design in designs:
+            base = self._traces[design.main.recipient.tokens.ids]
+            for posed in wanted(design):
+                if posed.tokens.ids not in self._traces:
+                    prompts.append(posed)
+                    runs.append(Run(posed.tokens.ids, base=base, keep=CACHE | {"residual"}))
+        self._traces |= {trace.tokens: trace for trace in self.runner.run(runs)}
+        return prompts
+
+    def _check(self, prompts: Sequence[Posed]) -> None:
+        traces = self.traces_of(prompts)
+        self._right.update(compress(traces, _answered_rightly(self.runner, prompts, traces)))
 
     def traces_of(self, prompts: Iterable[Posed]) -> list[Trace]:
-        return [self.traces[posed.tokens.ids] for posed in prompts]
+        return [self._traces[posed.tokens.ids] for posed in prompts]
 
     def is_right(self, posed: Posed) -> bool:
-        return self.traces.get(posed.tokens.ids) in self.right
+        return self._traces.get(posed.tokens.ids) in self._right
 
     def is_usable(self, design: Design) -> bool:
         return self.is_right(design.main.recipient) and self.is_right(design.main.donor)
@@ -159,7 +166,9 @@ def _variables(records: Records, layers: range, sites: Sequence[str], controls: 
         return winner, _stacked(records, f"{name} logit", np.nan, layer=runs, outcome=MOVED_OUTCOMES)
 
     by_site = xr.DataArray(list(sites), dims="site")
-    winner, logit = (xr.concat(part, by_site).transpose("example", ...) for part in zip(*map(swept, sites), strict=True))
+    winner, logit = (
+        xr.concat(part, by_site).transpose("example", ...) for part in zip(*map(swept, sites), strict=True)
+    )
     variables = _shares("", winner, logit.sel(outcome=list(OUTCOMES)), "outcome")
     if "absent" in controls:
         winner, logit = swept("absent")

@@ -6,7 +6,7 @@ import xarray as xr
 
 from cellmech.figures.charts import ENDS, GREY, View, heatmap, layer_span, literal
 from cellmech.results.result import Result
-from cellmech.results.stages import find_stages
+from cellmech.results.stages import headers_read_by
 
 # The last region that lies before the question, when the table comes first.
 _LAST_TABLE_REGION = 11
@@ -55,15 +55,10 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
         figure.add_vrect(-0.5, before - 0.5, fillcolor="#f3f3f3", opacity=0.85, line_width=0)
         text = "zero by causality:<br>these tokens come before the change"
         figure.add_annotation(x=(before - 1) / 2, y=0.5, yref="paper", text=text, showarrow=False, font_color=GREY)
-    if stages := find_stages(result):
-        step = int(np.diff(data["layer"]).min()) if data.sizes["layer"] > 1 else 1
-        for edge in (stages.locating[0] - step / 2, stages.locating[-1] + step / 2):
-            figure.add_hline(edge, line={"color": "#333", "width": 1, "dash": "dot"})
-        for name, layers in zip(("I", "II", "III"), stages, strict=True):
-            if layers:
-                middle = (layers[0] + layers[-1]) / 2
-                figure.add_annotation(x=1, xref="paper", xanchor="left", y=middle, text=name, showarrow=False)
-        figure.update_traces(colorbar_x=1.04)
+    if (read := headers_read_by(result)) in data["layer"].to_numpy():
+        edge = (read + int(data["layer"].where(data["layer"] < read).max())) / 2
+        line = {"color": "#333", "width": 1, "dash": "dot"}
+        figure.add_hline(edge, line=line, annotation_text="the headers have been read", annotation_position="top left")
     return {"map": figure}
 
 
@@ -76,10 +71,8 @@ def _stage_finding(result: Result) -> str:
             name = label.partition(" · ")[2]
             strong.append(f"{name} ({layer_span(range(layers[0], layers[-1] + 1))})")
     text = f"The effect passes 0.25 at: {'; '.join(strong)}." if strong else "No patch has an effect above 0.25."
-    if stages := find_stages(result):
-        text += f" By this map, Stage II is {layer_span(stages.locating)}."
-    elif result.settings["protocol"] == "swap":
-        text += " This map shows no clear Stage II."
+    if (read := headers_read_by(result)) in data["layer"].to_numpy():
+        text += f" The swapped headers' effect has fallen below half its peak by layer {read}."
     if moved := len(result.provenance["retargeted"]):
         text += f" To make a pair line up, the question was moved to another cell in {moved} of the tables."
     return text

@@ -1,11 +1,15 @@
 """The stage maps, and the heads that move the answer (CL 3.1 and 3.4)."""
 
 from functools import partial
+from itertools import product
 
+from cellmech.analyses.pairs.bands import patch_bands
 from cellmech.analyses.pairs.counterfactuals import counterfactuals
 from cellmech.analyses.pairs.heads import patch_heads
 from cellmech.analyses.pairs.regions import patch_regions
+from cellmech.results.heads import likely_movers
 from cellmech.results.result import Result
+from cellmech.results.saved_run import STAGE_SOURCES
 from cellmech.study.context import Context
 from cellmech.study.costs import Load
 from cellmech.study.settings import Settings
@@ -93,6 +97,18 @@ def _movers_cost(load: Load) -> float:
     return load.lookups(load.tables, load.reread + load.tail + 0.7 * load.layers * load.heads / load.lookup)
 
 
+def _mover_bands(context: Context) -> Result:
+    stages, heads = context.stages, range(context.model.cfg.n_heads)
+    movers = likely_movers(context.ranking("mover-heads"), context.chosen("mover-heads").tables)
+    bands: dict[str, list[tuple[int, int]]] = {}
+    for name, layers in zip(("I", "II", "III"), stages, strict=True):
+        bands[f"Stage {name}"] = list(product(layers, heads))
+    bands["earlier movers"] = [head for head in movers if head.layer not in stages.moving]
+    bands["movers in Stage III"] = [head for head in movers if head.layer in stages.moving]
+    pairs = counterfactuals(context.model, context.testing, "both", "question", context.settings.seed)
+    return patch_bands(context.model, pairs, bands)
+
+
 STEPS = [
     Step(
         "mover-heads",
@@ -107,6 +123,16 @@ STEPS = [
     _stage_step("row", "question"),
     _stage_step("column", "swap"),
     _stage_step("row", "swap"),
+    Step(
+        "mover-bands",
+        "Each stage's heads, patched jointly",
+        _mover_bands,
+        reads=["tables", "stage_two"],
+        cost=lambda load: load.lookups(load.tables / 2, load.reread + load.tail + 4 / load.lookup),
+        turn=135,
+        needs=("mover-heads", *STAGE_SOURCES),
+        paper=CELL_LOCATION,
+    ),
     _stage_step("column", "question-first"),
     _stage_step("row", "question-first"),
 ]

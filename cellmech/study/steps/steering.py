@@ -5,7 +5,7 @@ from statistics import mean
 from cellmech.analyses.lookups.shift_vectors import fit_shift_vectors
 from cellmech.analyses.lookups.steering import steer
 from cellmech.results.result import Result
-from cellmech.results.saved_run import STAGE_MAP
+from cellmech.results.saved_run import STAGE_SOURCES
 from cellmech.study.context import Context
 from cellmech.study.costs import Load
 from cellmech.study.settings import Settings
@@ -75,7 +75,7 @@ STEPS = [
         reads=["tables", "stage_two"],
         cost=lambda load: load.lookups(_fitting_tables(load.settings), 0.3),
         turn=140,
-        needs=(STAGE_MAP,),
+        needs=STAGE_SOURCES,
         paper=CELL_LOCATION,
     ),
     Step(
