@@ -94,11 +94,12 @@ def find_stages(swap: Result, mechanism: Result | None = None) -> Stages | None:
     read = headers_read_by(swap)
     if read is None:
         return None
-    n_layers, held = swap.provenance["model"]["layers"], _answer_at_last_token(swap, mechanism)
-    arrived = held["layer"].to_numpy()[held.to_numpy() > 0.5]
-    # A layer is a block's input, so the block before it brought the answer. If none shows, the last block does.
-    moving = max(int(arrived[0]) - 1, 0) if len(arrived) else n_layers - 1
-    return Stages.around(range(min(read, moving), moving), n_layers)
+    held = _answer_at_last_token(swap, mechanism)
+    layers = held["layer"].to_numpy()
+    arrived = layers[held.to_numpy() > 0.5]
+    # A layer is a block's input, so the block before it brought the answer. If none shows it, it comes after them all.
+    moving = max(int(arrived[0]) - 1, 0) if len(arrived) else int(layers[-1])
+    return Stages.around(range(min(read, moving), moving), swap.provenance["model"]["layers"])
 
 
 def find_stages_by_cells(swap: Result) -> Stages | None:

@@ -78,14 +78,18 @@ def _no_stage_two(evidence: Evidence) -> Check:
 
 
 def _at_the_last_token(evidence: Evidence, axis: str) -> list[Check]:
-    """Checks the swap map once Stage III's first block has acted."""
+    """Checks the layers after Stage III's first block. A thinned swap map may have none, and an old run no donors."""
     result, late = _followed(evidence, f"stages-{axis}-swap"), evidence.stages.moving[1:]
-    last, weight = result.data["end_effect_by_example"].sel(part=LAST_TOKEN), result.data["weight"]
-    table = summed_effect(result, CELLS + HEADERS[axis])
-    return [
-        above("effect at the last token, Stage III", over(last, late), 0.5, weight),
-        below("effect at the headers and cells", over(table, late), 0.25, weight),
-    ]
+    mechanism, checks = evidence.get(f"{axis}-mechanism"), []
+    if mechanism is None or result.data["layer"].isin(list(late)).any():
+        last, weight = result.data["end_effect_by_example"].sel(part=LAST_TOKEN), result.data["weight"]
+        table = summed_effect(result, CELLS + HEADERS[axis])
+        checks.append(above("effect at the last token, Stage III", over(last, late), 0.5, weight))
+        checks.append(below("effect at the headers and cells", over(table, late), 0.25, weight))
+    if mechanism is not None:
+        copied = over(mechanism.data["absent_share_by_example"].sel(outcome="answer"), late)
+        checks.append(above("the last token gives its answer in a table that lacks it, Stage III", copied, 0.5))
+    return checks
 
 
 @claim("CL 3.1, Figure 2", "the effect sits on the asked names in layers 0-15 of 36")
@@ -109,11 +113,7 @@ def stage_two_in_the_cells(evidence: Evidence) -> list[Check]:
 @claim("CL 3.1, Figure 2", "from layer 23 the answer is at the last token")
 def stage_three_at_the_last_token(evidence: Evidence) -> list[Check]:
     """In late layers the last token holds the answer, and the table no longer matters."""
-    checks = _at_the_last_token(evidence, "column")
-    if (mechanism := evidence.get(STAGE_TEST)) is not None:
-        copied = over(mechanism.data["absent_share_by_example"].sel(outcome="answer"), evidence.stages.moving[1:])
-        checks.append(above("the last token gives its answer in a table that lacks it", copied, 0.5))
-    return checks
+    return _at_the_last_token(evidence, "column")
 
 
 @claim("CL C.1, Figure 11", "row patching shows the same stages")
