@@ -27,13 +27,16 @@ def count_tables(values: xr.DataArray) -> int:
 def _address_layer(won: xr.DataArray) -> int | None:
     """Finds the layer at which `unchanged` and `answer` together are rarest, or None if there is nothing else.
 
-    Of several level layers it takes the last. A last token may hold a name first and turn it into an index later,
-    and what finds the cell is the form that it holds in the end.
+    Of several level layers it takes the last, passing over any in which `other` wins most tables. A last token may
+    hold a name first and turn it into an index later, and what finds the cell is the form that it holds in the end.
     """
-    between = won.drop_sel(outcome=["unchanged", "answer"]).sum("outcome").mean("example")
+    share = won.mean("example")
+    between = share.drop_sel(outcome=["unchanged", "answer"]).sum("outcome")
     if not between.any():
         return None
-    return int(between["layer"][between >= LEVEL * between.max()][-1])
+    level = between >= LEVEL * between.max()
+    legible = level & (share.sel(outcome="other") <= 0.5)
+    return int(between["layer"][legible if legible.any() else level][-1])
 
 
 def _contest(won: xr.DataArray, unpatched: xr.DataArray, rivals: Sequence[str], chance: float) -> list[str]:

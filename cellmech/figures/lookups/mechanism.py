@@ -72,7 +72,7 @@ def _draw_example(figure: go.Figure, axis: Axis) -> None:
     _draw_table(figure, "Donor", donor_of(recipient, axis, cells), 1, {cells.position: "answer"})
     below = 1 - (len(table.rows) + 1) * _ROW_HEIGHT - 0.12
     _draw_table(figure, "Recipient", recipient, below, dict(zip(cells, cells._fields, strict=True)))
-    note = "An illustration. Part of the donor's run is patched<br>into the recipient's, and a coloured cell wins."
+    note = "An illustration. Part of the donor's run is patched<br>into the recipient's, and one of its cells wins."
     _write(figure, _TABLES_START, below - (len(table.rows) + 1) * _ROW_HEIGHT - 0.02, note, yanchor="top")
 
 
@@ -109,7 +109,7 @@ def _styled(figure: go.Figure, result: Result) -> go.Figure:
 def _shares_figure(result: Result) -> go.Figure:
     data = result.data
     title = "<br>".join(map(literal, textwrap.wrap(result.provenance["finding"], 105)))
-    figure = canvas(title, height=620).update_layout(margin_t=90)
+    figure = canvas(title, height=640).update_layout(margin_t=110)
     sites = data["site"].to_numpy().tolist()
     heights = [(0.57, 1), (0, 0.43)] if len(sites) > 1 else [(0, 1)]
     for site, height, suffix in zip(sites, heights, ("", "2"), strict=False):
@@ -121,9 +121,11 @@ def _shares_figure(result: Result) -> go.Figure:
         _write(figure, 0, height[1], f"<b>Patched at the {site}</b> ({tables} tables)")
     figure.update_xaxes(title_text="layer", selector=-1)
     if "absent_share" in data:
+        copied = data["absent_share"].sel(outcome="answer")
+        answered = data["share"].sel(site=LAST_TOKEN, outcome="answer") + copied > 0
         figure.add_scatter(
             x=data["layer"].to_numpy(),
-            y=data["absent_share"].sel(outcome="answer").to_numpy(),
+            y=copied.where(answered).to_numpy(),
             name="answer, where the table lacks it",
             mode="markers",
             marker={"symbol": "diamond", "color": "white", "line": {"color": "#111", "width": 1}},
