@@ -3,12 +3,82 @@ from dataclasses import replace
 import numpy as np
 import oracle
 import pytest
+from support import rewiring
 
 import cellmech as cm
 from cellmech.analyses.lookups import mechanism
 from cellmech.errors import InputError, NoExamplesError
+from cellmech.references.models import COUNTING, NAMING
 from cellmech.tasks.donors import design_trials
 from cellmech.tasks.lookup import Lookup
+
+PRICES = {"Ada": "abc", "Bo": "def", "Cy": "ghi", "Di": "jkl"}
+
+
+def commonest(found, site="last token"):
+    return found.data["share"].sel(site=site).idxmax("outcome").to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "axis", "expected"),
+    [
+        ("counting", "column", "position"),
+        ("counting", "row", "position"),
+        ("naming", "column", "name"),
+        ("naming", "row", "name"),
+        ("meaning", "column", "meaning"),
+        ("meaning", "row", "name"),
+        ("hybrid", "column", "meaning"),
+        ("hybrid", "row", "position"),
+    ],
+)
+def test_it_names_the_mechanism_that_was_wired(wired, name, axis, expected):
+    found = cm.find_mechanism(wired(name), cm.generate(8, (4, 5), (4, 5)), axis)
+    assert (found.provenance["mechanism"], found.provenance["layer"], found.excluded) == (expected, 6, {})
+    assert found.provenance["finding"].startswith(f"{axis.capitalize()}s are found by {expected} (100% [")
+    address = "position" if expected == "position" else "name"
+    assert commonest(found) == ["unchanged"] * 5 + [address] * 2 + ["answer"] * 2
+    assert commonest(found, "question")[:5] == ["name"] * 4 + [address]
+    assert found.data["absent_share"].sel(outcome="answer").to_numpy().tolist() == [0] * 7 + [1] * 2
+
+
+def test_a_blend_is_mixed(wired):
+    found = cm.find_mechanism(wired("blend"), cm.generate(24, 4, 5), question=False)
+    assert found.provenance["mechanism"] == "mixed" and "a mix of position and name" in found.provenance["finding"]
+
+
+@pytest.mark.parametrize("name", ["naming", "meaning"])
+def test_name_and_meaning_are_parted_with_no_column_to_spare(wired, name):
+    found = cm.find_mechanism(wired(name), cm.generate(8, 3, 4, format="csv"), question=False)
+    assert found.provenance["mechanism"] == {"naming": "name", "meaning": "meaning"}[name]
+
+
+def test_without_the_second_run_the_finding_says_that_name_may_be_meaning(wired):
+    found = cm.find_mechanism(wired("meaning"), cm.generate(8, 4, 4), question=False, controls=False)
+    assert found.provenance["mechanism"] == "name" and "not told apart" in found.provenance["finding"]
+    assert list(found.figures()) == ["share"]
+
+
+def test_tables_that_are_answered_wrongly_are_left_out(wired):
+    found = cm.find_mechanism(wired("meaning"), cm.generate(8, 4, 5, values="mixed"))
+    assert found.provenance["mechanism"] == "unclear" and "too few tables" in found.provenance["reason"]
+    assert len(found.excluded) + found.data.sizes["example"] == 8
+
+
+@pytest.mark.parametrize(
+    ("wiring", "expected", "layer"),
+    [(rewiring.moved(COUNTING, mover=8), "position", 8), (rewiring.moved(NAMING, mover=5), "name", 5)],
+    ids=["answer in the last block", "address in one layer"],
+)
+def test_other_wirings(wiring, expected, layer, tmp_path):
+    found = cm.find_mechanism(rewiring.load(wiring, tmp_path), cm.generate(8, 4, 5, format="html"), question=False)
+    assert (found.provenance["mechanism"], found.provenance["layer"]) == (expected, layer)
+
+
+def test_a_last_token_that_never_holds_the_address_is_unclear(tmp_path):
+    found = cm.find_mechanism(rewiring.load(rewiring.looking_up_in_the_question(), tmp_path), cm.generate(8, 4, 5))
+    assert commonest(found) == ["unchanged"] * 7 + ["answer"] * 2
+    assert found.provenance["mechanism"] == "unclear" and "no address" in found.provenance["reason"]
 
 
 @pytest.fixture
@@ -53,9 +123,6 @@ def test_every_run_matches_plain_transformers(architecture, axis, form, model_of
     assert len(compared) == len(sweeps)
     assert data["share"].dims == ("site", "layer", "outcome")
     np.testing.assert_allclose(data["share"].sum("outcome"), 1)
-
-
-PRICES = {"Ada": "abc", "Bo": "def", "Cy": "ghi", "Di": "jkl"}
 
 
 def test_a_random_model_is_unclear_and_its_result_saves_and_draws(llama, tmp_path):

@@ -48,6 +48,7 @@ def test_steps_come_after_what_they_need():
     assert all(order.index(need) < order.index(step.name) for step in STEPS.values() for need in step.needs)
     assert [step.name for step in plan(settings_for(), ["steering"])] == [
         "accuracy",
+        "column-mechanism",
         "stages-column-swap",
         "steering-vectors",
         "steering",
