@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import xarray as xr
 
 from cellmech.claims.verdicts import FEWEST_TABLES, Check
-from cellmech.errors import InconclusiveError
+from cellmech.errors import InconclusiveError, NotRunError
+from cellmech.results.families import active_heads
 from cellmech.results.heads import share_in_layers
 from cellmech.results.intervals import Interval, stored_interval
 from cellmech.results.saved_run import Evidence
@@ -19,12 +21,38 @@ def third(evidence: Evidence, which: int) -> range:
     return range(first, last + 1)
 
 
-def over(values: xr.DataArray, layers: range) -> xr.DataArray:
-    """Averages over those of `layers` that were measured."""
+def within(values: xr.DataArray, layers: range) -> xr.DataArray:
+    """Keeps those of `layers` that were measured."""
     inside = values.isel(layer=values["layer"].isin(list(layers)))
     if not inside.sizes["layer"]:
         raise InconclusiveError("no measured layer lies in the stage in question")
-    return inside.mean("layer", skipna=False)
+    return inside
+
+
+def over(values: xr.DataArray, layers: range) -> xr.DataArray:
+    """Averages over those of `layers` that were measured."""
+    return within(values, layers).mean("layer", skipna=False)
+
+
+def best_on_other_half(values: xr.DataArray, dim: str, weights: xr.DataArray | None = None) -> xr.DataArray:
+    """Picks for each example the label along `dim` whose mean is largest on the half of the tables that it is not in.
+
+    So a claim about a peak is judged on every table, and no table judges its own choice. Where `values` has further
+    dimensions, a label is as good as its least mean along them.
+    """
+    _, table_number = np.unique(values["table"].to_numpy(), return_inverse=True)
+    half = xr.DataArray(table_number % 2, {"example": values["example"]})
+    mass = 1.0 if weights is None else weights.fillna(0)
+    best = []
+    for own in (0, 1):
+        means = values.weighted((half != own) * mass).mean("example").fillna(-np.inf)
+        best.append(means.min([name for name in means.dims if name != dim]).idxmax(dim).item())
+    return half.copy(data=np.array(best)[half.to_numpy()])
+
+
+def listed(picks: xr.DataArray) -> str:
+    """Names the one or two labels that `best_on_other_half` picked."""
+    return " or ".join(str(label) for label in np.unique(picks))
 
 
 def held_out(evidence: Evidence, name: str, heads: Sequence[tuple[int, int]]) -> xr.Dataset:
@@ -40,17 +68,23 @@ def enough_tables(evidence: Evidence, name: str) -> None:
 
 
 def concentrated(evidence: Evidence, name: str, layers: range, stage: str) -> list[Check]:
-    """Checks that most of a family lies in a stage, and more of it than the stage's size would explain."""
+    """Checks that most of a family's active heads lie in a stage, and more than the stage's size would explain."""
     enough_tables(evidence, name)
-    share = share_in_layers(evidence.ranking(name), evidence.top, layers)
+    if not layers:
+        raise InconclusiveError(f"Stage {stage} has no layer in this model")
+    ranking = evidence.ranking(name)
+    share = share_in_layers(ranking, evidence.top, layers)
     chance = len(layers) / evidence.model["layers"]
     return [
-        Check(f"share of the top {evidence.top} in Stage {stage}", share, "above", 0.5),
+        Check(f"share of the top {len(active_heads(ranking, evidence.top))} in Stage {stage}", share, "above", 0.5),
         Check("less the stage's share of layers", Interval(*(part - chance for part in share)), "above", 0),
     ]
 
 
 def reused(evidence: Evidence, name: str) -> Check:
-    """Checks that most of a family's heads are found again when heads are ranked afresh."""
+    """Checks that most of a family's active heads are found again when heads are ranked afresh."""
     enough_tables(evidence, name)
-    return Check("overlap with heads ranked afresh", stored_interval(evidence[name].data, "overlap"), "above", 0.5)
+    data = evidence[name].data
+    if "active_overlap" not in data:
+        raise NotRunError(name)
+    return Check("overlap with heads ranked afresh", stored_interval(data, "active_overlap"), "above", 0.5)

@@ -1,13 +1,14 @@
 """Sets of heads: the movers, matched random controls, and how far two rankings agree."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from random import Random
 
 import numpy as np
 import xarray as xr
 
 from cellmech.errors import InputError
+from cellmech.results.families import active_heads, are_active
 from cellmech.results.intervals import Interval, resamples, weighted_means
 from cellmech.results.result import Head, Ranking, Result, by_score, check_same_model
 
@@ -58,29 +59,46 @@ def on_head_grid(values: xr.DataArray, heads: Sequence[Head], like: xr.DataArray
     return xr.DataArray(grid, coords, [*values.dims[:-1], "layer", "head"])
 
 
-def _top_in_draws(ranking: Ranking, k: int) -> np.ndarray:
-    """Mark the heads that are among the best `k` in each bootstrap draw, as an array of (draw, head)."""
+def _top_in_draws(ranking: Ranking, k: int, active: bool = False) -> np.ndarray:
+    """Mark the heads that are among the best `k` in each bootstrap draw, as an array of (draw, head).
+
+    With `active`, idle heads are left out, as `active_heads` leaves them out.
+    """
     data = ranking.data
     scores = data[f"{ranking.ranked_by}_by_example"].transpose("example", "layer", "head")
     draws = weighted_means(resamples(data["table"].to_numpy()), scores, data.get("weight"))
-    return np.argsort(np.argsort(-draws, axis=1, kind="stable"), axis=1) < k
+    rank = np.argsort(np.argsort(-draws, axis=1, kind="stable"), axis=1)
+    if active:
+        return (rank < k) & (are_active(draws) | (rank == 0))
+    return rank < k
 
 
-def share_in_layers(ranking: Ranking, k: int, layers: range) -> Interval:
-    """Measure the share of the top `k` heads that lies in `layers`. The ranking is remade in every draw."""
-    inside = np.repeat(ranking.data["layer"].isin(list(layers)).to_numpy(), ranking.data.sizes["head"])
-    low, high = np.quantile((_top_in_draws(ranking, k) & inside).sum(1) / k, [0.025, 0.975])
-    value = sum(head.layer in layers for head in ranking.top(k)) / k
+def _share_of_family(ranking: Ranking, k: int, counted: Collection[Head], counted_in_draws: np.ndarray) -> Interval:
+    """Measure the share of a ranking's active heads that are `counted`. The ranking is remade in every draw."""
+    family, drawn = active_heads(ranking, k), _top_in_draws(ranking, k, active=True)
+    low, high = np.quantile((drawn & counted_in_draws).sum(1) / drawn.sum(1), [0.025, 0.975])
+    value = sum(head in counted for head in family) / len(family)
     return Interval(value, min(low, value), max(high, value))
 
 
+def share_in_layers(ranking: Ranking, k: int, layers: range) -> Interval:
+    """Measure the share of the active heads among the top `k` that lies in `layers`."""
+    inside = np.repeat(ranking.data["layer"].isin(list(layers)).to_numpy(), ranking.data.sizes["head"])
+    return _share_of_family(ranking, k, [head for head in ranking.top(k) if head.layer in layers], inside)
+
+
 def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None) -> Result:
-    """Measure the `overlap` of two rankings' best heads. The provenance lists the heads themselves."""
+    """Measure the `overlap` of two rankings' best heads. The provenance lists the heads themselves.
+
+    `active_overlap` leaves idle heads out: it is the share of the first's active heads that are the second's too.
+    """
     check_same_model(first, second.provenance["model"], "The first ranking")
     top = min(first.family_size, second.family_size) if top is None else top
     provenance = {key: second.provenance[key] for key in ("model", "seed", "excluded", "versions", "engine")}
     heads = {"first": [*map(list, first.top(top))], "second": [*map(list, second.top(top))]}
     data = xr.Dataset(overlap(first, second, top), second.data["example"].coords)
+    active = _share_of_family(first, top, active_heads(second, top), _top_in_draws(second, top, active=True))
+    data["active_overlap"], data["active_overlap_low"], data["active_overlap_high"] = active
     return Result("overlap", data, provenance | heads | {"settings": {"top": top}, "format_version": 1})
 
 
