@@ -6,6 +6,7 @@ import plotly.graph_objects as go
 
 from cellmech.errors import InconclusiveError
 from cellmech.figures.charts import COLOURS, add_line, canvas, layer_span, literal
+from cellmech.results.families import active_heads
 from cellmech.results.heads import FAMILIES
 from cellmech.results.paradigms import CARRYING, PAPER_STAGES, find_paradigm
 from cellmech.results.result import Ranking
@@ -51,10 +52,12 @@ def paradigm_in_words(evidence: Evidence) -> str:
 def circuit_map(run: SavedRun) -> go.Figure:
     """Draws each family's top heads on one layer x head map, over the stages."""
     model, top = run.manifest["model"], run.manifest["settings"]["top"]
-    figure = canvas(f"The top {top} heads of each family", "layer", "head", height=170 + 20 * min(model["heads"], 32))
+    figure = canvas(
+        f"The best heads of each family, up to {top}", "layer", "head", height=170 + 20 * min(model["heads"], 32)
+    )
     for index, family in enumerate(FAMILIES):
         if isinstance(ranking := run.get(f"{family}-heads"), Ranking):
-            heads = ranking.top(min(top, model["layers"] * model["heads"]))
+            heads = active_heads(ranking, min(top, model["layers"] * model["heads"]))
             # Families sit side by side within a layer, so that a head in several shows them all.
             offset = (index - 3) * 0.11
             figure.add_scatter(

@@ -5,13 +5,16 @@ from collections.abc import Iterable
 import plotly.graph_objects as go
 
 from cellmech.figures.charts import COLOURS, View, box_heads, canvas, heatmap, in_words
+from cellmech.results.families import active_heads
 from cellmech.results.result import Head, Ranking, Result
 
 
 def family(result: Result) -> list[Head]:
-    """Returns a ranking's best heads, as many as make a family."""
+    """Returns a ranking's best heads, as many as make a family, without the idle ones."""
     assert isinstance(result, Ranking)
-    return result.top(result.family_size)
+    if "circuit" in result.provenance:
+        return result.top()
+    return active_heads(result, result.family_size)
 
 
 def head_map(result: Result, title: str, centred: bool = True, limit: float | None = None) -> go.Figure:
@@ -59,10 +62,13 @@ def _overlap_figures(result: Result) -> dict[str, go.Figure]:
 
 
 def _overlap_finding(result: Result) -> str:
-    return (
+    finding = (
         f"The two top-{result.settings['top']} lists share {in_words(result.data, 'overlap', '.0%')} of their "
         f"heads. Random lists would share {float(result.data['overlap_chance']):.0%}."
     )
+    if "active_overlap" in result.data and result.data["active_overlap"] != result.data["overlap"]:
+        finding += f" Without idle heads, {in_words(result.data, 'active_overlap', '.0%')} of the first list recurs."
+    return finding
 
 
 VIEWS = {

@@ -8,6 +8,10 @@ import cellmech as cm
 from cellmech.analyses.lookups.index_patching import exchange
 
 
+def last_line_break(model, ids):
+    return max(at for at, token in enumerate(ids) if "\n" in model.tokenizer.decode([token]))
+
+
 @pytest.mark.parametrize("axis", ["row", "column"])
 def test_index_heads_are_patched_from_the_old_place_to_the_new(llama, reference_of, axis):
     hf, other = reference_of("llama"), (1, 1) if axis == "row" else (0, 2)
@@ -22,14 +26,30 @@ def test_index_heads_are_patched_from_the_old_place_to_the_new(llama, reference_
             break
     assert moved.table.rows[0] == (("Bo", foil, "Rome") if axis == "row" else ("Ann", "Oslo", color))
     assert (moved.answers, str(moved.question)) == ((color,), str(example.question))
-    data = cm.patch_index_heads(llama, [example], axis, cell_heads=[(1, 2)], delimiter_heads=[(0, 3)]).data
+    breaks = {"line_break_heads": [(1, 1)]} if axis == "row" else {}
+    result = cm.patch_index_heads(llama, [example], axis, cell_heads=[(1, 2)], delimiter_heads=[(0, 3)], **breaks)
     z, before = oracle.run(hf, pair.clean.ids)[1]["z"], oracle.margin(hf, pair.corrupt.ids, pair)
-    source, destination = pair.clean.positions(("cell", 0, 1)), pair.corrupt.positions(("cell", *other))
-    around = [[at[0] - 1, at[-1] + 1] for at in (source, destination)]
-    for token, (layer, head), (old, new) in (
-        ("cell", (1, 2), (source, destination)),
-        ("delimiter", (0, 3), around),
-    ):
-        after = oracle.margin(hf, pair.corrupt.ids, pair, z={layer: oracle.write((new, head), z[layer][old, head])})
-        assert data["change"].sel(token=token, head_set="chosen") == pytest.approx(after - before, abs=1e-5)
-        assert abs(after - before) > 3e-5
+    cells = pair.clean.positions(("cell", 0, 1)), pair.corrupt.positions(("cell", *other))
+    delimiters = [[at[0] - 1, at[-1] + 1] for at in cells]
+    sites = {"cell": cells, "delimiter": delimiters, "delimiter heads at cell": cells}
+    heads = {"cell": (1, 2), "delimiter": (0, 3), "delimiter heads at cell": (0, 3), "line break": (1, 1)}
+    if axis == "row":
+        before_cells = pair.clean.ids[: cells[0][0]], pair.corrupt.ids[: cells[1][0]]
+        sites["line break"] = [[last_line_break(llama, ids)] for ids in before_cells]
+    assert list(result.data["token"].values) == list(sites)
+    for site, (old, new) in sites.items():
+        assert result.provenance["head_sets"][site][0] == [list(heads[site])]
+        for number, [(layer, head)] in enumerate(result.provenance["head_sets"][site]):
+            after = oracle.margin(hf, pair.corrupt.ids, pair, z={layer: oracle.write((new, head), z[layer][old, head])})
+            change = result.data["change"].sel(token=site).isel(head_set=number)
+            assert change == pytest.approx(after - before, abs=1e-5)
+            assert number or abs(after - before) > 3e-5, site
+    assert len(result.figure().data[0].x) == len(sites)
+
+
+def test_a_line_break_has_no_column(llama):
+    heads = {"cell_heads": [(0, 0)], "delimiter_heads": [(0, 0)], "line_break_heads": [(0, 0)]}
+    with pytest.raises(cm.CellmechError, match="only for rows"):
+        cm.patch_index_heads(llama, EXAMPLES, "column", **heads)
+    with pytest.raises(cm.CellmechError, match="no column"):
+        cm.rank_index_heads(llama, EXAMPLES, "column", at="line break")

@@ -5,6 +5,7 @@ import xarray as xr
 from support.questions import FACT, OPEN
 
 import cellmech as cm
+from cellmech.results.families import active_heads
 from cellmech.results.saved_run import Evidence
 from cellmech.study.context import Context
 from cellmech.study.plan import STEPS, plan
@@ -61,5 +62,6 @@ def test_heads_are_tested_on_other_tables_than_chose_them(random_study):
     run = cm.load_run(random_study)
     for ranking, test in [("row-alignment-heads", "row-ablation"), ("column-index-heads", "column-index-patching")]:
         assert not run.chosen(ranking).tables & set(run[test].data["table"].values)
-    assert run["row-ablation"].settings["heads"] == [list(head) for head in run.chosen("row-alignment-heads").top(6)]
+    family = active_heads(run.chosen("row-alignment-heads"), 6)
+    assert run["row-ablation"].settings["heads"] == [list(head) for head in family]
     assert not set(run["steering-vectors"].data["table"].values) & set(run["steering"].data["table"].values)

@@ -1,6 +1,6 @@
 """Do index heads decide where a cell is found? Patching them into a rearranged table (CL Table 1)."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -18,10 +18,18 @@ from cellmech.results.intervals import estimate
 from cellmech.results.result import Head, Result
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.axes import AXES, Axis
-from cellmech.tasks.grid import TOKEN_KINDS
+from cellmech.tasks.grid import LINE_BREAK, line_break_before, tokens_of
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.pairs import EncodedPair, Pair
 from cellmech.tasks.tokens import Encoder, Tokens
+
+# For each site, the kind of token at which its heads were chosen, and the kind at which they are patched.
+SITES = {
+    "cell": ("cell", "cell"),
+    "delimiter": ("delimiter", "delimiter"),
+    "delimiter heads at cell": ("delimiter", "cell"),
+    LINE_BREAK: (LINE_BREAK, LINE_BREAK),
+}
 
 
 @dataclass(frozen=True)
@@ -45,14 +53,17 @@ def exchange(example: Lookup, other: tuple[int, int]) -> Lookup:
 
 
 def _around(tokens: Tokens, cell: tuple[int, int], kind: str) -> list[int]:
-    """Find a cell's tokens, or the delimiters on both sides: only the one before can inform the cell."""
-    if kind == "cell":
-        return tokens.positions(("cell", *cell))
-    columns = range(max(cell[1] - 1, 0), cell[1] + 1)
-    return [position for column in columns for position in tokens.positions((kind, cell[0], column))[-1:]]
+    """Return a cell's tokens, the delimiters on both its sides, or the line break that opens its row."""
+    row, column = cell
+    if kind == LINE_BREAK:
+        return line_break_before(tokens, row)
+    own = tokens_of(tokens, kind, row, column)
+    if kind == "delimiter" and column > 0:
+        return tokens_of(tokens, kind, row, column - 1) + own
+    return own
 
 
-def _prepare(encoder: Encoder, example: Lookup, axis: Axis, seed: int) -> _Moved:
+def _prepare(encoder: Encoder, example: Lookup, axis: Axis, kinds: Collection[str], seed: int) -> _Moved:
     kept = 1 if axis == "row" else 0
     others = [c for c in example.table.unambiguous_cells() if c[kept] == example.cell[kept] and c != example.cell]
     Random(f"exchange {seed} {example.id}").shuffle(others)
@@ -64,7 +75,7 @@ def _prepare(encoder: Encoder, example: Lookup, axis: Axis, seed: int) -> _Moved
         except Excluded as excluded:
             reason = excluded
             continue
-        positions = {k: (_around(pair.clean, example.cell, k), _around(pair.corrupt, other, k)) for k in TOKEN_KINDS}
+        positions = {k: (_around(pair.clean, example.cell, k), _around(pair.corrupt, other, k)) for k in kinds}
         if all(0 < len(before) == len(after) for before, after in positions.values()):
             return _Moved(pair, positions)
         reason = Excluded("the target tokenises differently once it has moved")
@@ -85,6 +96,7 @@ def patch_index_heads(
     *,
     cell_heads: Heads,
     delimiter_heads: Heads,
+    line_break_heads: Heads | None = None,
     top: int | None = None,
     controls: int = 3,
     seed: int = 0,
@@ -94,36 +106,45 @@ def patch_index_heads(
     The right answer does not change, and the foil is the value now at the old place. So if the heads carry
     the index, the margin falls: `loss` is the share of it lost, and `change` the raw change. Eq. 1's
     `effect` is given for the pairs whose `gap` is large enough to divide by, which are few.
+
+    The `token` dimension gives the site: the cell heads at the target's own tokens (`"cell"`), the delimiter heads
+    at the delimiters beside it (`"delimiter"`) and at its own tokens, as in CL (`"delimiter heads at cell"`), and
+    any `line_break_heads` at the line break that opens its row (`"line break"`).
     """
     check_choice("axis", axis, AXES)
     if controls < 1:
         raise InputError("Patching needs at least one random set as its control.")
-    analysis = Analysis(model, "index-patching", axis=axis, controls=controls, seed=seed)
-    chosen = [take_heads(analysis, heads, top, examples) for heads in (cell_heads, delimiter_heads)]
-    analysis = analysis.with_settings(heads=dict(zip(TOKEN_KINDS, chosen, strict=True)))
-    sets = []
-    for own in chosen:
-        random_sets = [matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls)]
-        sets.append([own, *random_sets])
+    given = {"cell": cell_heads, "delimiter": delimiter_heads}
+    if line_break_heads is not None:
+        if axis == "column":
+            raise InputError("Moving a column moves no line break; give line_break_heads only for rows.")
+        given[LINE_BREAK] = line_break_heads
+    sites = [site for site, (chosen_at, _) in SITES.items() if chosen_at in given]
+    analysis = Analysis(model, "index-patching", axis=axis, sites=sites, controls=controls, seed=seed)
+    chosen = {}
+    for kind, heads in given.items():
+        chosen[kind] = take_heads(analysis, heads, top, examples)
+    analysis = analysis.with_settings(heads=chosen)
+    sets = {}
+    for site in sites:
+        own = chosen[SITES[site][0]]
+        sets[site] = [own, *(matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls))]
 
-    def patches_of(run: Contrast, moved: _Moved) -> list[list[Edit]]:
-        patches = []
-        for kind, own in zip(TOKEN_KINDS, sets, strict=True):
-            patches += [_patch(run, heads, *moved.positions[kind]) for heads in own]
-        return patches
+    def patches(run: Contrast, moved: _Moved) -> list[list[Edit]]:
+        return [_patch(run, heads, *moved.positions[SITES[site][1]]) for site in sites for heads in sets[site]]
 
     def measure(batch: list[_Moved]) -> list[Measured]:
         runs = contrasts(analysis.runner, [moved.pair for moved in batch])
-        patches = list(map(patches_of, runs, batch))
+        margins = sweep(analysis.runner, runs, list(map(patches, runs, batch)))
         return [
-            {"ends": baselines(analysis.runner, run), "patched": torch.unflatten(patched, 0, (len(sets), -1))}
-            for run, patched in zip(runs, sweep(analysis.runner, runs, patches), strict=True)
+            {"ends": baselines(analysis.runner, run), "patched": torch.unflatten(patched, 0, (len(sites), -1))}
+            for run, patched in zip(runs, margins, strict=True)
         ]
 
-    records = analysis.map(examples, lambda example: _prepare(analysis.encoder, example, axis, seed), measure, traces=2)
+    records = analysis.map(examples, lambda e: _prepare(analysis.encoder, e, axis, given, seed), measure, traces=2)
     names = ["chosen", *(f"random {n + 1}" for n in range(controls))]
     original, moved = (records.array([row["ends"][end] for row in records.rows]) for end in range(2))
-    change, gap = records.stack("patched", token=TOKEN_KINDS, head_set=names) - moved, original - moved
+    change, gap = records.stack("patched", token=sites, head_set=names) - moved, original - moved
     if not (moved >= MIN_GAP).any():
         raise NoExamplesError("In no rearranged table does the model prefer the right answer, so none can be lost.")
     margin, usable = moved.where(moved >= MIN_GAP), gap.where(gap >= MIN_GAP)
@@ -134,5 +155,5 @@ def patch_index_heads(
         | estimate("gap", gap)
         | estimate("margin", moved)
         | {"weight": margin, "with_margin": margin.count(), "with_gap": usable.count()},
-        head_sets=dict(zip(TOKEN_KINDS, sets, strict=True)),
+        head_sets=sets,
     )

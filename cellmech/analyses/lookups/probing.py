@@ -18,10 +18,12 @@ from cellmech.hashing import digest
 from cellmech.results.records import Record, Records
 from cellmech.tasks import splits
 from cellmech.tasks.axes import AXES
-from cellmech.tasks.grid import TARGETS, TOKEN_KINDS, Grid, Samples, grid_of, seeded
+from cellmech.tasks.grid import LINE_BREAK, TARGETS, TOKEN_KINDS, Grid, Samples, grid_of, seeded
 from cellmech.tasks.lookup import Lookup
 
 HELD_OUT = 0.2
+# The kinds of token at which each site is probed. One pass serves them all.
+KINDS_AT = {"residual": TOKEN_KINDS, "z": (*TOKEN_KINDS, LINE_BREAK)}
 
 
 def features_at(trace: Trace, site: str, samples: Samples) -> Float[Tensor, "group sample feature"]:
@@ -33,8 +35,8 @@ def features_at(trace: Trace, site: str, samples: Samples) -> Float[Tensor, "gro
     return by_layer.transpose(1, 2).flatten(0, 1)
 
 
-def _grid(analysis: Analysis, example: Lookup, held_out: bool) -> Grid:
-    grid = grid_of(analysis.encoder, example, analysis.settings["seed"])
+def _grid(analysis: Analysis, example: Lookup, site: str, held_out: bool) -> Grid:
+    grid = grid_of(analysis.encoder, example, analysis.settings["seed"], KINDS_AT[site])
     if analysis.settings["split"] == "table":
         return grid
     random, kept = seeded("tokens", analysis.settings["seed"], example.table_id), {}
@@ -45,8 +47,9 @@ def _grid(analysis: Analysis, example: Lookup, held_out: bool) -> Grid:
 
 
 def _fit(analysis: Analysis, examples: Sequence[Lookup], site: str, key: Any) -> Record:
-    ridges = {kind: RidgeSums() for kind in TOKEN_KINDS}
-    by_position, by_row = ({kind: MeansByKey() for kind in TOKEN_KINDS} for _ in range(2))
+    kinds = KINDS_AT[site]
+    ridges = {kind: RidgeSums() for kind in kinds}
+    by_position, by_row = ({kind: MeansByKey() for kind in kinds} for _ in range(2))
 
     def update(batch: list[Grid]) -> None:
         for grid, trace in zip(batch, analysis.runner.read([grid.tokens for grid in batch]), strict=True):
@@ -56,11 +59,11 @@ def _fit(analysis: Analysis, examples: Sequence[Lookup], site: str, key: Any) ->
                 by_row[kind].update(samples.cells[:, 0], samples.targets)
 
     def finish() -> dict[str, Any]:
-        fitted: dict[str, Any] = {kind: ridges[kind].solve(analysis.settings["penalty"]) for kind in TOKEN_KINDS}
-        fitted |= {f"{kind} by position": by_position[kind].solve() for kind in TOKEN_KINDS}
-        return fitted | {f"{kind} by row": by_row[kind].solve() for kind in TOKEN_KINDS}
+        fitted: dict[str, Any] = {kind: ridges[kind].solve(analysis.settings["penalty"]) for kind in kinds}
+        fitted |= {f"{kind} by position": by_position[kind].solve() for kind in kinds}
+        return fitted | {f"{kind} by row": by_row[kind].solve() for kind in kinds}
 
-    return analysis.fit(examples, lambda example: _grid(analysis, example, False), update, finish, key=key)
+    return analysis.fit(examples, lambda example: _grid(analysis, example, site, False), update, finish, key=key)
 
 
 def on_grid(
@@ -100,6 +103,9 @@ def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> 
     if analysis.settings["split"] == "table":
         held_out, training = splits.split(examples, HELD_OUT, rule=analysis.split_rule)
     key = [analysis.settings[name] for name in ("penalty", "split", "seed")]
+    if site == "z":
+        # Stored records that lack the line breaks have the key without this.
+        key.append(KINDS_AT[site])
     fitted = _fit(analysis, training, site, key)
     analysis.describe_result(fitted_on=len(training))
 
@@ -107,16 +113,18 @@ def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> 
         traces = analysis.runner.read([grid.tokens for grid in batch])
         return [_score(fitted, site, grid, trace) for grid, trace in zip(batch, traces, strict=True)]
 
-    return fitted, analysis.map(held_out, lambda e: _grid(analysis, e, True), measure, key=digest(key, training))
+    return fitted, analysis.map(held_out, lambda e: _grid(analysis, e, site, True), measure, key=digest(key, training))
 
 
-def table_r2(records: Records, name: str, **groups: Sequence[int]) -> tuple[xr.DataArray, xr.DataArray]:
+def table_r2(
+    records: Records, name: str, kinds: Sequence[str] = TOKEN_KINDS, **groups: Sequence[int]
+) -> tuple[xr.DataArray, xr.DataArray]:
     """Return each table's R² about the pooled mean, and the weights under which those average to the pooled R²."""
     count, total, squares = np.array([row["moments"] for row in records.rows]).transpose(2, 0, 1, 3)
     mean = total.sum(0) / count.sum(0)
     axes = {"axis": AXES, "target": TARGETS}
     spread = (squares - 2 * mean * total + count * mean**2).reshape(*count.shape[:2], len(AXES), -1)
-    weight = records.array(spread, token=TOKEN_KINDS, **axes)
-    shape = [len(TOKEN_KINDS), *map(len, groups.values()), len(AXES), len(TARGETS)]
-    errors = records.array([row[name].reshape(shape) for row in records.rows], token=TOKEN_KINDS, **groups, **axes)
+    weight = records.array(spread, token=kinds, **axes)
+    shape = [len(kinds), *map(len, groups.values()), len(AXES), len(TARGETS)]
+    errors = records.array([row[name].reshape(shape) for row in records.rows], token=kinds, **groups, **axes)
     return 1 - errors / weight.where(weight > 1e-9), weight

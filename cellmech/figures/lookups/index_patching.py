@@ -1,25 +1,37 @@
 """The figure of patching the index heads."""
 
 import plotly.graph_objects as go
+import xarray as xr
 
 from cellmech.figures.charts import View, bars, by_label, highlight_chosen, in_words
 from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 
+_SITES = {
+    "cell": "cell heads at the cell",
+    "delimiter": "delimiter heads at its delimiters",
+    "delimiter heads at cell": "delimiter heads at the cell",
+    "line break": "line-break heads at the line break",
+}
+
+
+def _by_site(result: Result) -> xr.Dataset:
+    return result.data.assign_coords(token=[_SITES[site] for site in result.data["token"].to_numpy()])
+
 
 def _patching_figures(result: Result) -> dict[str, go.Figure]:
-    series = by_label(result.data, "head_set")
-    figure = bars(series, "loss", "Margin lost when the target is given its old index", "share of the margin")
-    highlight_chosen(figure)
-    return {"loss": figure.update_xaxes(title_text="heads chosen and patched at").update_layout(height=320)}
+    series = by_label(_by_site(result), "head_set")
+    title = f"Margin lost when the target is given its old {result.settings['axis']} index"
+    figure = highlight_chosen(bars(series, "loss", title, "share of the margin"))
+    return {"loss": figure.update_layout(height=320)}
 
 
 def _patching_finding(result: Result) -> str:
-    data = result.data.sel(head_set="chosen")
-    delimiter, cell = (in_words(data.sel(token=token), "change") for token in ("delimiter", "cell"))
+    data = _by_site(result).sel(head_set="chosen")
+    changes = [f"{in_words(own, 'change')} for the {site}" for site, own in by_label(data, "token").items()]
     return (
-        f"From a margin of {in_words(data, 'margin')} logits, patching the delimiter heads changes it by "
-        f"{delimiter}, and the cell heads by {cell}. The bars use the {int(data['with_margin'])} examples that "
+        f"From a margin of {in_words(data, 'margin')} logits, patching changes it by {', '.join(changes[:-1])}, "
+        f"and {changes[-1]}. The bars use the {int(data['with_margin'])} examples that "
         f"have a margin to lose. Eq. 1 would divide by a gap of {in_words(data, 'gap')}, which is large enough "
         f"in {int(data['with_gap'])}.{shared_heads(result.provenance['head_sets']['delimiter'])}"
     )
@@ -29,7 +41,8 @@ VIEWS = {
     "index-patching": View(
         _patching_figures,
         "The target's row or column is moved, and its index heads are then told the old place. If the model finds "
-        "cells by that index, it should lose the margin of the right answer over the value now at the old place.",
+        "cells by that index, it should lose the margin of the right answer over the value now at the old place. "
+        "Heads are named by the token at which they were chosen. CL patches both sets at the cell.",
         _patching_finding,
     ),
 }

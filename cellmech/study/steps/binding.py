@@ -6,6 +6,7 @@ from cellmech.analyses.lookups.ablation import FILLS, Fill, ablate
 from cellmech.analyses.lookups.binding import measure_binding, rank_alignment_heads
 from cellmech.engine.backends.models import describe
 from cellmech.errors import NoExamplesError
+from cellmech.results.families import active_heads
 from cellmech.results.heads import compare_rankings
 from cellmech.results.ranking_files import read_heads
 from cellmech.results.result import Ranking, Result
@@ -39,8 +40,7 @@ def _ablation(axis: Axis, context: Context) -> Result:
     return ablate(
         context.model,
         context.testing,
-        context.chosen(f"{axis}-alignment-heads"),
-        top=settings.top,
+        active_heads(context.chosen(f"{axis}-alignment-heads"), settings.top),
         fills=_fills(axis, settings),
         controls=settings.controls,
         reference=context.choosing,
@@ -65,6 +65,7 @@ def _ablation_step(axis: Axis) -> Step:
         shares="mean outputs",
         paper=CELL_LOCATION,
         note=lambda settings: "" if _fills(axis, settings) == FILLS else "Thinned to zero ablation.",
+        revision=2,
     )
 
 
@@ -84,8 +85,7 @@ def _multi_row_ablation(context: Context) -> Result:
     return ablate(
         context.model,
         asking_several(context.testing, "multi-row"),
-        heads,
-        top=settings.top,
+        active_heads(heads, settings.top),
         fills=("zero",),
         controls=settings.controls,
         seed=settings.seed,
@@ -119,6 +119,7 @@ STEPS = [
         turn=110,
         needs=("row-alignment-heads",),
         paper=CELL_LOCATION,
+        revision=2,
     ),
     Step(
         "multi-row-ablation",
@@ -129,6 +130,7 @@ STEPS = [
         turn=110,
         needs=("row-alignment-heads",),
         paper=CELL_LOCATION,
+        revision=2,
     ),
     _ablation_step("column"),
     _ablation_step("row"),
