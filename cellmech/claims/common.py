@@ -46,8 +46,8 @@ def best_on_other_half(values: xr.DataArray, dim: str, weights: xr.DataArray | N
     best = []
     for own in (0, 1):
         means = values.weighted((half != own) * mass).mean("example").fillna(-np.inf)
-        best.append(means.min([name for name in means.dims if name != dim]).idxmax(dim).item())
-    return half.copy(data=np.array(best)[half.to_numpy()])
+        best.append(means.min([name for name in means.dims if name != dim]).to_numpy().argmax())
+    return half.copy(data=values[dim].to_numpy()[best][half.to_numpy()])
 
 
 def listed(picks: xr.DataArray) -> str:

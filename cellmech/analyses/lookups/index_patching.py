@@ -67,6 +67,9 @@ def _prepare(encoder: Encoder, example: Lookup, axis: Axis, kinds: Collection[st
     kept = 1 if axis == "row" else 0
     others = [c for c in example.table.unambiguous_cells() if c[kept] == example.cell[kept] and c != example.cell]
     Random(f"exchange {seed} {example.id}").shuffle(others)
+    # A neighbour shares a delimiter with the target, so the patch would move the foil too and hide the effect. It does
+    # so most where the foil comes second, since a cell can see only the delimiter before it.
+    others.sort(key=lambda other: (other[1] == example.cell[1] - 1, other[1] == example.cell[1] + 1))
     reason = Excluded(f"there is no other {axis} with a distinct value")
     for other in others:
         moved, foil = exchange(example, other), example.table.rows[other[0]][other[1]]
