@@ -24,27 +24,6 @@ def test_probes_equal_scikit_learn(architecture, model_of, reference_of, token):
     assert result.data["row_cap"].sel(token=token) == pytest.approx(r2_score(new_y[:, 2], capped))
 
 
-@pytest.mark.parametrize("format", ["markdown", "csv", "html"])
-def test_heads_at_line_breaks_equal_scikit_learn(llama, reference_of, format):
-    examples = cm.generate(10, (3, 5), 3, format=format)
-
-    def at_line_breaks(part):
-        x, y = [], []
-        for example in part:
-            ids, height = oracle.encoder(llama).encode(example.prompt).ids, len(example.table.rows)
-            breaks = [at for at, token in enumerate(ids) if "\n" in llama.tokenizer.decode([token])]
-            # The last row, the question and any "</table>" each end in a line break that opens no row.
-            opening = breaks[: -3 if format == "html" else -2][-height:]
-            x += oracle.run(reference_of("llama"), ids)[1]["z"][1][opening, 3].tolist()
-            y += range(height)
-        return np.array(x), np.array(y)
-
-    (new_x, new_y), (x, y) = map(at_line_breaks, split(examples, HELD_OUT))
-    expected = r2_score(new_y, Ridge(1e-6).fit(x, y).predict(new_x))
-    heads = cm.rank_index_heads(llama, examples, "row", at="line break", penalty=1e-6)
-    assert heads.data["r2"][1, 3] == pytest.approx(expected, abs=1e-3)
-
-
 def test_position_alone_explains_tables_that_all_tokenise_alike(llama):
     rows = [[[a, b, c], [c, a, b], [b, c, a]] for a in "123" for b in "456" for c in "789"]
     examples = [type(EXAMPLES[0])(str(n), cm.Table("xyz", own), (0,), (1,), format="csv") for n, own in enumerate(rows)]

@@ -47,7 +47,9 @@ def _alignment(evidence: Evidence, axis: str, heads: list[Head], score: str = "s
 
 
 def _attending(evidence: Evidence, axis: str, heads: list[Head]) -> Check:
-    return above(f"Eq. 6 for the top {len(heads)}, held out", _alignment(evidence, axis, heads), LEAST_ALIGNMENT)
+    score = _alignment(evidence, axis, heads)
+    # The equal weights say that a score of exactly 0 is an amount of attention, and not a wrong answer.
+    return above(f"Eq. 6 for the top {len(heads)}, held out", score, LEAST_ALIGNMENT, xr.ones_like(score))
 
 
 @claim("CL 3.2 and C.2", "a sparse set of heads attends from the asked row to its header")

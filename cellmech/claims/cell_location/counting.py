@@ -22,8 +22,8 @@ def _peak(evidence: Evidence, axis: str, format: str = "markdown") -> xr.DataArr
 
     The candidates are all that Stage II reads and writes. If it is empty, that leaves the input of Stage III.
     """
-    cells, locating = _probe(evidence, axis, "cell", format), evidence.stages.locating
-    candidates = within(cells["r2_by_example"], range(locating.start, locating.stop + 1))
+    cells = _probe(evidence, axis, "cell", format)
+    candidates = within(cells["r2_by_example"], evidence.stages.located)
     return best_on_other_half(candidates, "layer", cells["weight"])
 
 
