@@ -6,6 +6,7 @@ from support.lookups import EXAMPLES
 
 import cellmech as cm
 from cellmech.analyses.lookups.index_patching import exchange
+from cellmech.references.models import COUNTING, NAMING
 
 
 def last_line_break(model, ids):
@@ -53,3 +54,14 @@ def test_a_line_break_has_no_column(llama):
         cm.patch_index_heads(llama, EXAMPLES, "column", **heads)
     with pytest.raises(cm.CellmechError, match="no column"):
         cm.rank_index_heads(llama, EXAMPLES, "column", at="line break")
+
+
+@pytest.mark.parametrize(("name", "wiring", "lost"), [("counting", COUNTING, 1), ("naming", NAMING, 0)])
+def test_a_used_count_takes_the_whole_margin_in_every_table_and_a_decoy_none(wired, name, wiring, lost):
+    heads = {"cell_heads": [wiring.heads["column indexer"]], "delimiter_heads": [wiring.heads["column counter"]]}
+    result = cm.patch_index_heads(wired(name), cm.generate(8, 3, 4), "column", controls=1, **heads)
+    loss = result.data["loss_by_example"].sel(head_set="chosen")
+    # The answer and the foil end with the same index, and what parts them is how their words overlap.
+    assert loss.sel(token=["cell", "delimiter"]).values == pytest.approx(lost, abs=0.4)
+    # The counter is idle at cells, so CL's own site misses it.
+    assert loss.sel(token="delimiter heads at cell").values == pytest.approx(0, abs=0.01)
