@@ -39,6 +39,7 @@ benchmarks: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/attention.py
 	$(VENV)/bin/python benchmarks/search.py
 	$(VENV)/bin/python benchmarks/scale.py
+	$(VENV)/bin/python benchmarks/coverage.py
 
 $(VENV)/installed: EXTRAS = dev
 $(HOOKED)/installed: EXTRAS = dev,hooked

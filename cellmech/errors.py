@@ -27,6 +27,22 @@ class InconclusiveError(CellmechError):
     """Something that an analysis or a claim builds on was not measured, or did not show."""
 
 
+class NotRunError(InconclusiveError):
+    """An analysis that a claim builds on was never run, or its saved result lacks what the claim reads."""
+
+    def __init__(self, analysis: str, message: str | None = None) -> None:
+        super().__init__(message or f"{analysis} was not run")
+        self.analysis = analysis
+
+
+class TooFewTablesError(InconclusiveError):
+    """A check was measured on fewer tables than a verdict needs."""
+
+    def __init__(self, tables: int, needed: int) -> None:
+        super().__init__(f"measured on {tables} tables, and a verdict needs {needed}")
+        self.tables, self.needed = tables, needed
+
+
 class AnalysisFailedError(InconclusiveError):
     """An analysis that a claim builds on ended in an error."""
 

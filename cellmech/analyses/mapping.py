@@ -18,7 +18,7 @@ from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import describe
 from cellmech.errors import CellmechWarning, Excluded, InputError
 from cellmech.hashing import digest
-from cellmech.results import intervals
+from cellmech.results import statistics
 from cellmech.results.records import Record, Records
 from cellmech.results.result import Ranking, Result
 from cellmech.results.storage import format_version
@@ -199,7 +199,7 @@ class Analysis:
         provenance = {
             "model": self.model,
             "settings": settings,
-            "seed": settings.get("seed", intervals.SEED),
+            "seed": settings.get("seed", statistics.SEED),
             "excluded": self.excluded,
             "engine": "packed" if self.runner.packed else "plain",
             "versions": {package: version(package) for package in _PACKAGES},

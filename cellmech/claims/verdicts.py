@@ -6,15 +6,20 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import xarray as xr
-from scipy.stats import binomtest
 
-from cellmech.errors import AnalysisFailedError, InconclusiveError, NoExamplesError, NotApplicableError
-from cellmech.results.intervals import Interval, interval
+from cellmech.errors import (
+    AnalysisFailedError,
+    InconclusiveError,
+    NoExamplesError,
+    NotApplicableError,
+    TooFewTablesError,
+)
+from cellmech.results.intervals import Interval, count_tables, interval
 from cellmech.results.saved_run import Evidence
 
 Outcome = Literal["holds", "fails", "inconclusive", "not applicable"]
 
-# A bootstrap over fewer tables than this is too narrow to trust.
+# The intervals are shown to cover the truth from this many tables up.
 FEWEST_TABLES = 5
 
 
@@ -44,30 +49,38 @@ class Check:
         return f"{self.label}: {self.measured}, must be {self.side} {self.threshold:g}"
 
 
-def measure(values: xr.DataArray, weights: xr.DataArray | None = None) -> Interval:
+def measure(values: xr.DataArray, weights: xr.DataArray | None = None, *, share: bool | None = None) -> Interval:
     """Returns the interval of one number for each example, and is inconclusive if too few tables have one."""
-    tables = len(set(values["table"].to_numpy()[values.notnull().to_numpy()]))
-    if tables < FEWEST_TABLES:
-        raise InconclusiveError(f"measured on {tables} tables, and a verdict needs {FEWEST_TABLES}")
-    found, seen = interval(values, weights), set(values.to_numpy()[values.notnull().to_numpy()].tolist())
-    # On a few right-or-wrong outcomes a bootstrap is too narrow, and where all agree it has no width at all.
-    if seen == {0}:
-        spare = binomtest(0, tables).proportion_ci(method="wilson").high
-        return Interval(0, -spare, spare)
-    if seen <= {0, 1}:
-        wilson = binomtest(round(found.value * tables), tables).proportion_ci(method="wilson")
-        return Interval(found.value, min(found.low, wilson.low), max(found.high, wilson.high))
-    return found
+    if (tables := count_tables(values)) < FEWEST_TABLES:
+        raise TooFewTablesError(tables, FEWEST_TABLES)
+    return interval(values, weights, share=share)
 
 
-def above(label: str, values: xr.DataArray, threshold: float, weights: xr.DataArray | None = None) -> Check:
-    """Checks that the interval of the values' mean lies wholly above the threshold."""
-    return Check(label, measure(values, weights), "above", threshold)
+def above(
+    label: str,
+    values: xr.DataArray,
+    threshold: float,
+    weights: xr.DataArray | None = None,
+    *,
+    share: bool | None = None,
+) -> Check:
+    """Checks that the interval of the values' mean lies wholly above the threshold.
+
+    `share=True` says that the values can only lie between 0 and 1, which narrows the interval to that range.
+    """
+    return Check(label, measure(values, weights, share=share), "above", threshold)
 
 
-def below(label: str, values: xr.DataArray, threshold: float, weights: xr.DataArray | None = None) -> Check:
-    """Checks that the interval of the values' mean lies wholly below the threshold."""
-    return Check(label, measure(values, weights), "below", threshold)
+def below(
+    label: str,
+    values: xr.DataArray,
+    threshold: float,
+    weights: xr.DataArray | None = None,
+    *,
+    share: bool | None = None,
+) -> Check:
+    """Checks that the interval of the values' mean lies wholly below the threshold. `share` is as for `above`."""
+    return Check(label, measure(values, weights, share=share), "below", threshold)
 
 
 def combine(checks: Sequence[Check]) -> Outcome:

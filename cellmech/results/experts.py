@@ -4,7 +4,8 @@ import numpy as np
 import xarray as xr
 
 from cellmech.hashing import fraction
-from cellmech.results.statistics import drawn_means
+from cellmech.results.intervals import Interval
+from cellmech.results.statistics import drawn_interval, drawn_means
 
 
 def most_used(shares: xr.DataArray, count: int) -> xr.DataArray:
@@ -29,3 +30,12 @@ def drawn_overlap(share: xr.DataArray, count: int) -> xr.DataArray:
     common = (used.sel(task="tables", drop=True) * used.drop_sel(task="tables")).rename(task="against")
     ceiling = (first * second).expand_dims(against=["other tables"])
     return xr.concat([common, ceiling], "against").sum("expert", skipna=False)
+
+
+def overlap_interval(draws: xr.DataArray, tables: int, count: int) -> Interval:
+    """Bound an overlap that is averaged over layers, and given as a share of the `count` most used experts.
+
+    Averaging removes the noise of single layers but not their common bias, for which half an expert is added.
+    """
+    value, low, high = drawn_interval(draws, tables, (-1, 1))
+    return Interval(value, low, min(high + 0.5 / count, 1))

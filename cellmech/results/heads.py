@@ -9,8 +9,9 @@ import xarray as xr
 
 from cellmech.errors import InputError
 from cellmech.results.families import active_heads, are_active
-from cellmech.results.intervals import Interval, resamples, weighted_means
+from cellmech.results.intervals import Interval
 from cellmech.results.result import Head, Ranking, Result, by_score, check_same_model
+from cellmech.results.statistics import drawn_interval, drawn_means
 
 FAMILIES = ("row-alignment", "column-alignment", "coordinate", "row-index", "column-index", "mover", "retrieval")
 
@@ -66,19 +67,32 @@ def _top_in_draws(ranking: Ranking, k: int, active: bool = False) -> np.ndarray:
     """
     data = ranking.data
     scores = data[f"{ranking.ranked_by}_by_example"].transpose("example", "layer", "head")
-    draws = weighted_means(resamples(data["table"].to_numpy()), scores, data.get("weight"))
+    draws = drawn_means(scores, data.get("weight")).to_numpy().reshape(-1, scores[0].size)
     rank = np.argsort(np.argsort(-draws, axis=1, kind="stable"), axis=1)
     if active:
         return (rank < k) & (are_active(draws) | (rank == 0))
     return rank < k
 
 
-def _share_of_family(ranking: Ranking, k: int, counted: Collection[Head], counted_in_draws: np.ndarray) -> Interval:
-    """Measure the share of a ranking's active heads that are `counted`. The ranking is remade in every draw."""
+def _share_interval(value: float, drawn: np.ndarray, heads: int, rankings: Sequence[Ranking]) -> Interval:
+    """Bound a share of some `heads`, given that share in each draw of the rankings behind it.
+
+    `value` replaces draw 0, in which rounding may break a tie the other way.
+    """
+    tables = min(len(ranking.tables) for ranking in rankings)
+    return drawn_interval(np.append(value, drawn[1:]), tables, (0, 1), step=1 / heads)
+
+
+def _share_of_family(
+    ranking: Ranking, k: int, counted: Collection[Head], counted_in_draws: np.ndarray, *others: Ranking
+) -> Interval:
+    """Measure the share of a ranking's active heads that are `counted`, perhaps by `others`.
+
+    The ranking is remade in every draw.
+    """
     family, drawn = active_heads(ranking, k), _top_in_draws(ranking, k, active=True)
-    low, high = np.quantile((drawn & counted_in_draws).sum(1) / drawn.sum(1), [0.025, 0.975])
     value = sum(head in counted for head in family) / len(family)
-    return Interval(value, min(low, value), max(high, value))
+    return _share_interval(value, (drawn & counted_in_draws).sum(1) / drawn.sum(1), len(family), [ranking, *others])
 
 
 def share_in_layers(ranking: Ranking, k: int, layers: range) -> Interval:
@@ -97,7 +111,7 @@ def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None)
     provenance = {key: second.provenance[key] for key in ("model", "seed", "excluded", "versions", "engine")}
     heads = {"first": [*map(list, first.top(top))], "second": [*map(list, second.top(top))]}
     data = xr.Dataset(overlap(first, second, top), second.data["example"].coords)
-    active = _share_of_family(first, top, active_heads(second, top), _top_in_draws(second, top, active=True))
+    active = _share_of_family(first, top, active_heads(second, top), _top_in_draws(second, top, active=True), second)
     data["active_overlap"], data["active_overlap_low"], data["active_overlap_high"] = active
     return Result("overlap", data, provenance | heads | {"settings": {"top": top}, "format_version": 1})
 
@@ -107,9 +121,6 @@ def overlap(first: Ranking, second: Ranking, k: int, own: int | None = None) -> 
 
     `overlap_chance` is the share that random lists would have. With `own`, the first list has only that many heads,
     and the share is of those.
-
-    Resampling adds noise to both rankings, which lowers their agreement, so the interval is widened where needed to
-    include the measured value.
     """
     fewest = min(int(one.data[one.ranked_by].count()) for one in (first, second))
     if k > fewest:
@@ -117,7 +128,7 @@ def overlap(first: Ranking, second: Ranking, k: int, own: int | None = None) -> 
     own = own or k
     value = len(set(first.top(own)) & set(second.top(k))) / own
     in_both = _top_in_draws(first, own) & _top_in_draws(second, k)
-    low, high = np.quantile(in_both.sum(1) / own, [0.025, 0.975])
+    _, low, high = _share_interval(value, in_both.sum(1) / own, own, [first, second])
     chance = k / first.data[first.ranked_by].size
-    found = {"": value, "_low": min(low, value), "_high": max(high, value), "_chance": chance}
+    found = {"": value, "_low": low, "_high": high, "_chance": chance}
     return {f"overlap{end}": xr.DataArray(float(number)) for end, number in found.items()}

@@ -87,5 +87,5 @@ def inject_noise(model: Model, examples: Sequence[Lookup], *, delimiters: int = 
     own = {example.id: example.cell for example in examples}
     moved = [name for name, row in zip(records.ids, records.rows, strict=True) if tuple(row["cell"]) != own[name]]
     return analysis.result(
-        variables | estimate("drop", right.sel(condition="none", drop=True) - right), retargeted=moved
+        variables | estimate("drop", right.sel(condition="none", drop=True) - right, share=False), retargeted=moved
     )

@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Bool, Float
 
-from cellmech.analyses.questions.observing import begin, observe, outcome_measures, side_by_side
+from cellmech.analyses.questions.observing import begin, observe, outcome_measures
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import InputError
-from cellmech.results.intervals import estimate
+from cellmech.results.intervals import as_variables, estimate
 from cellmech.results.records import Record
 from cellmech.results.result import Result
-from cellmech.results.statistics import drawn_auroc, summarise
+from cellmech.results.statistics import auroc
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.benchmarks import is_correct
 from cellmech.tasks.benchmarks.blocks import block_origins
@@ -137,11 +137,11 @@ def match_attention(
         "response's cell": lift("response"),
         "concentration": records.array([np.log(row["table_tokens"]) for row in rows]) - entropy,
     }
-    areas = {name: drawn_auroc(-signal.sel(layer=band).mean("layer"), ~right) for name, signal in signals.items()}
+    areas = {name: auroc(-signal.sel(layer=band).mean("layer"), ~right) for name, signal in signals.items()}
     return analysis.result(
         variables
         | estimate("focus", focus)
         | estimate("focus_chance", shares("cell_tokens", "answer"))
-        | summarise("auroc", side_by_side("signal", areas))
+        | as_variables("auroc", "signal", areas)
         | outcome_measures(outcome)
     )

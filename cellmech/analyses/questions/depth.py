@@ -54,7 +54,8 @@ def measure_depth(
     )
     settled = {"overlap": drawn_means(overlap) > overlap_threshold, "kl": drawn_means(kl) < kl_threshold}
     depth = first_layer(side_by_side("rule", settled)).where(drawn_means(kl).notnull().all("layer"))
-    gap = summarise("depth_gap", depth - depth.sel(task="maths", drop=True)) if maths else {}
+    gap = summarise("depth_gap", depth - depth.sel(task="maths", drop=True), kl, step=1) if maths else {}
     counts = {task: outcome_measures(records.stack("outcome"))["count"] for task, records in tasks.items()}
     curves = estimate("top_overlap", overlap) | estimate("kl", kl)
-    return analysis.result(curves | summarise("depth", depth) | gap | {"count": side_by_side("task", counts)})
+    depths = summarise("depth", depth, kl, (0, analysis.layers[-1]), step=1)
+    return analysis.result(curves | depths | gap | {"count": side_by_side("task", counts)})

@@ -72,8 +72,8 @@ def find_experts(
     chosen = most_used(drawn.sel(task="tables", draw=0, drop=True), count)
     return analysis.result(
         estimate("share", share)
-        | summarise("entropy", entropy(drawn, "expert"))
-        | summarise("overlap", drawn_overlap(share, count))
+        | summarise("entropy", entropy(drawn, "expert"), share, (0, np.log(experts.routed)))
+        | summarise("overlap", drawn_overlap(share, count), share, (0, count), step=1)
         | {"overlap_chance": xr.DataArray(count**2 / experts.routed), "table_expert": chosen},
         shared_experts=experts.shared,
         experts_per_token=experts.per_token,

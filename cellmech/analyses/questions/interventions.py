@@ -59,7 +59,7 @@ def answer_under(
     outcome, response = (records.stack(name, condition=names) for name in ("outcome", "response"))
     right = (outcome == "right").astype(float)
     return records, (
-        estimate("drop", right.sel(condition=UNTOUCHED, drop=True) - right)
+        estimate("drop", right.sel(condition=UNTOUCHED, drop=True) - right, share=False)
         | estimate("changed", response != response.sel(condition=UNTOUCHED, drop=True))
         | estimate("divergence", records.stack("divergence", condition=names))
         | outcome_measures(outcome)

@@ -1,19 +1,13 @@
 """CLK's claims on the experts that read tables (6)."""
 
-import xarray as xr
-
 from cellmech.claims.closer_look.common import by_third, question_gate, with_maths
 from cellmech.claims.closer_look.reading import reader_claim
 from cellmech.claims.common import enough_tables
 from cellmech.claims.verdicts import Check, above, claim
-from cellmech.results.experts import drawn_overlap
-from cellmech.results.intervals import Interval, stored_interval
+from cellmech.results.experts import drawn_overlap, overlap_interval
+from cellmech.results.intervals import count_tables
 from cellmech.results.saved_run import Evidence
-from cellmech.results.statistics import drawn_means, entropy, summarise
-
-
-def _drawn(draws: xr.DataArray) -> Interval:
-    return stored_interval(xr.Dataset(summarise("x", draws)), "x")
+from cellmech.results.statistics import drawn_interval, drawn_means, entropy
 
 
 @reader_claim("CLK 6, Figure 4", "expert entropy is lowest in the middle layers of all three models")
@@ -23,8 +17,8 @@ def experts_narrow_in_the_middle(evidence: Evidence) -> list[Check]:
     enough_tables(evidence, "table-experts")
     early, middle, late = by_third(entropy(drawn_means(share), "expert"))
     return [
-        Check("entropy, middle less early", _drawn(middle - early), "below", 0),
-        Check("middle less late", _drawn(middle - late), "below", 0),
+        Check("entropy, middle less early", drawn_interval(middle - early, count_tables(share)), "below", 0),
+        Check("middle less late", drawn_interval(middle - late, count_tables(share)), "below", 0),
     ]
 
 
@@ -36,9 +30,12 @@ def table_experts_are_not_maths_experts(evidence: Evidence) -> list[Check]:
     data, count = with_maths(evidence, "table-experts"), evidence["table-experts"].settings["count"]
     middle = by_third(drawn_overlap(data["share_by_example"], count))[1] / count
     maths, tables = (middle.sel(against=other, drop=True) for other in ("maths", "other tables"))
+    chance, fewest = data["overlap_chance"] / count, count_tables(data["share_by_example"])
     return [
-        Check("share in common, less chance", _drawn(maths - data["overlap_chance"] / count), "below", 0.15),
-        Check("less the share that halves of the tables have", _drawn(maths - tables), "below", 0),
+        Check("share in common, less chance", overlap_interval(maths - chance, fewest, count), "below", 0.15),
+        Check(
+            "less the share that halves of the tables have", overlap_interval(maths - tables, fewest, count), "below", 0
+        ),
     ]
 
 
