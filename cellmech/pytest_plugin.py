@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
-from cellmech.errors import AnalysisFailedError, CellmechError, InconclusiveError, NotApplicableError
+from cellmech.errors import AnalysisFailedError, CellmechError, InconclusiveError, NotApplicableError, NotRunError
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -77,6 +77,15 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
     return _or_stop(lambda: Study(Worker(model, settings_in(path, preset, tables=tables), path), path))
 
 
+def _skip_reason(error: CellmechError, results: Any) -> str:
+    """Say why a result is absent and, if its analysis was not run, which command runs it."""
+    from cellmech.results.commands import study_command
+
+    if isinstance(error, NotRunError) and (command := study_command(results, only=error.analysis)):
+        return f"not run: {error}. Run: {command}"
+    return str(error)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     """Skip a test of the user's own if a result that it reads is inconclusive or not applicable."""
@@ -85,7 +94,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     except (InconclusiveError, NotApplicableError) as error:
         if isinstance(error, AnalysisFailedError) or "cellmech_results" not in getattr(item, "fixturenames", ()):
             raise
-        pytest.skip(str(error))
+        pytest.skip(_skip_reason(error, cast(pytest.Function, item).funcargs["cellmech_results"]))
 
 
 @pytest.fixture(scope="session")

@@ -26,8 +26,8 @@ def claims(
         return
     print(PAPERS, file=sys.stderr)
     for verdict in verdicts:
-        print(f"{verdict.outcome:<15}{verdict.claim.name}  ({verdict.claim.source}: {verdict.claim.reported})")
-        for line in filter(None, [*map(str, verdict.checks), verdict.reason]):
+        print(f"{verdict.status:<15}{verdict.claim.name}  ({verdict.claim.source}: {verdict.claim.reported})")
+        for line in filter(None, [*map(str, verdict.checks), verdict.reason, verdict.advice]):
             print(f"{'':<17}{line}")
 
 

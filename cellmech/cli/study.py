@@ -15,6 +15,7 @@ from cellmech.cli import options
 from cellmech.errors import InputError, check_choice
 
 if TYPE_CHECKING:
+    from cellmech.claims.verdicts import Claim
     from cellmech.study.step import Step
     from cellmech.study.worker import Worker
 
@@ -58,6 +59,30 @@ def _benchmarks(texts: list[str] | None) -> tuple[tuple[str, str], ...]:
     return tuple((name, str(Path(folder).expanduser())) for name, _, folder in pairs)
 
 
+def _claims(names: list[str], planned_ahead: bool) -> list["Claim"]:
+    """Finds the claims that --claim names."""
+    from cellmech.claims.registry import CLAIMS
+
+    if names and planned_ahead:
+        raise InputError("--claim finds its analyses as it goes; with --shard or --dry-run, name them with --only.")
+    for name in names:
+        check_choice("--claim", name, ["all", *CLAIMS])
+    return list(CLAIMS.values()) if "all" in names else [CLAIMS[name] for name in names]
+
+
+def _sum_up(folder: Path) -> None:
+    """Counts the study's verdicts, and gives the command for the claims that were not run."""
+    from cellmech.claims.registry import judge_all
+    from cellmech.claims.verdicts import tally
+    from cellmech.results.commands import study_command
+    from cellmech.results.saved_run import load_run
+
+    verdicts = judge_all(run := load_run(folder))
+    print(f"Of {len(verdicts)} claims: {tally(verdicts)}. `cellmech claims` gives the reasons.", file=sys.stderr)
+    if any(verdict.status == "not run" for verdict in verdicts):
+        print(f"For those not run: {study_command(run, claim='all')}", file=sys.stderr)
+
+
 def _list_analyses() -> None:
     from cellmech.study.plan import STEPS
 
@@ -71,6 +96,7 @@ def study(
     preset: options.Preset = "quick",
     only: Annotated[list[str] | None, Option(help="Analyses, or words in their names, such as stages,heads.")] = None,
     skip: Annotated[list[str] | None, Option(help="Analyses to leave out, named as for --only.")] = None,
+    claim: Annotated[list[str] | None, Option(help="Claims, or all: run just the analyses that they need.")] = None,
     tables: options.Tables = None,
     out: Annotated[Path | None, Option(help="The study's folder. By default, runs/ and the model's name.")] = None,
     files: Annotated[list[Path] | None, Option("--from", help="Draw lookups from your own table files.")] = None,
@@ -149,6 +175,7 @@ def study(
         benchmarks=() if "benchmarks" in forget else _benchmarks(benchmark),
     )
     check_folder(out, settings, model, writing=not dry_run)
+    claims = _claims(options.words(claim), dry_run or share is not None)
 
     from cellmech.engine.backends.loading import load_model
     from cellmech.results.mechanism import study_findings
@@ -158,6 +185,8 @@ def study(
     from cellmech.study.worker import Worker
 
     steps, named = plan(settings, options.words(only), options.words(skip)), matching(options.words(only))
+    if claims and not only:
+        steps = [step for step in steps if step.always]
     check_inputs(settings)
     load: Callable[[], Any] = partial(load_model, model, backend, device, dtype, trust_remote_code=trust_remote_code)
     if dry_run:
@@ -176,11 +205,18 @@ def study(
             opened = nullcontext(Worker(load(), settings, out))
         with opened as working:
             run = Study(working, out)
-            print(f"{len(steps)} analyses. {out / REPORT} is rewritten as each ends.", file=sys.stderr)
+            planned = "The analyses that the claims need" if claims else f"{len(steps)} analyses"
+            print(f"{planned}. {out / REPORT} is rewritten as each ends.", file=sys.stderr)
             run.run(steps)
+            # A study runs each analysis when it is first asked for.
+            verdicts = [one.judge(run) for one in claims]
+        for verdict in verdicts:
+            print(verdict, file=sys.stderr)
+        _sum_up(out)
         for finding in study_findings(run.results):
             print(finding)
         print(out / REPORT)
         statuses = {step.name: run.manifest["analyses"][step.name]["status"] for step in steps}
+        statuses |= {verdict.claim.name: "failed" for verdict in verdicts if verdict.broken}
     if any(status == "failed" or (status == "skipped" and name in named) for name, status in statuses.items()):
         raise Exit(1)

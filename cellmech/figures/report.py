@@ -1,19 +1,20 @@
 """The report of one study, or of several side by side."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import plotly.graph_objects as go
 
+from cellmech.claims.checks import UnmetError
 from cellmech.claims.registry import PAPERS, judge_all
-from cellmech.claims.verdicts import Outcome, Verdict, lookup_gate
+from cellmech.claims.verdicts import Status, Verdict, lookup_gate, tally
 from cellmech.errors import InconclusiveError
 from cellmech.figures import overview
 from cellmech.figures.lookups.mechanism import table_interventions
 from cellmech.figures.pages import render_page
 from cellmech.figures.registry import view
+from cellmech.results.commands import study_command
 from cellmech.results.mechanism import study_findings
 from cellmech.results.result import Result
 from cellmech.results.saved_run import SavedRun
@@ -92,8 +93,9 @@ def _warnings(run: SavedRun) -> list[str]:
     """Lists what a reader must know before trusting a run's figures."""
     warnings = []
     try:
-        if reason := lookup_gate(run):
-            warnings.append(f"Warning: {reason}. The figures below may not describe a working circuit.")
+        lookup_gate(run)
+    except UnmetError as reason:
+        warnings.append(f"Warning: {reason}. The figures below may not describe a working circuit.")
     except InconclusiveError as reason:
         warnings.append(f"Whether this model can do the task is unknown: {reason}.")
     analyses = run.manifest["analyses"].values()
@@ -105,24 +107,14 @@ def _warnings(run: SavedRun) -> list[str]:
     return warnings + run.manifest.get("notices", [])
 
 
-def _tally(verdicts: Sequence[Verdict]) -> str:
-    """Counts the verdicts of each outcome in words, the commonest first."""
-    counts = Counter(verdict.outcome for verdict in verdicts)
-    return ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
-
-
-def _was_run(verdict: Verdict) -> bool:
-    return bool(verdict.checks) or "was not run" not in verdict.reason
-
-
 def _verdict_rows(verdicts: Sequence[Sequence[Verdict]]) -> list[tuple[Verdict, ...]]:
-    """Gives each claim a row with its verdict in every run, and puts the claims that hold first.
+    """Gives each claim a row with its verdict in every run, and puts the claims that hold first."""
+    order = get_args(Status)
+    return sorted(zip(*verdicts, strict=True), key=lambda row: min(order.index(verdict.status) for verdict in row))
 
-    A claim whose analyses were never run has nothing to show, so it gets no row.
-    """
-    rows = [row for row in zip(*verdicts, strict=True) if any(map(_was_run, row))]
-    order = get_args(Outcome)
-    return sorted(rows, key=lambda row: min(order.index(verdict.outcome) for verdict in row))
+
+def _not_run(row: Sequence[Verdict]) -> bool:
+    return all(verdict.status == "not run" for verdict in row)
 
 
 def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
@@ -131,12 +123,9 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
     for (name, run), own in zip(runs.items(), verdicts, strict=True):
         prefix = f"{name}: " if len(runs) > 1 else ""
         findings += [prefix + text for text in _findings(run)]
-        tallies.append(prefix + _tally(own))
+        tallies.append(prefix + tally(own))
         warnings += [prefix + text for text in _warnings(run)]
     rows = _verdict_rows(verdicts)
-    tally = f"Of {len(verdicts[0])} claims: {'; '.join(tallies)}."
-    if unrun := len(verdicts[0]) - len(rows):
-        tally += f" {unrun} of them rest on analyses that were not run, and are not listed."
     return render_page(
         "report.html",
         names=list(runs),
@@ -144,8 +133,10 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
         papers=PAPERS,
         findings=findings,
         warnings=warnings,
-        tally=tally,
-        verdicts=rows,
+        tally=f"Of {len(rows)} claims: {'; '.join(tallies)}.",
+        verdicts=[row for row in rows if not _not_run(row)],
+        not_run=[row for row in rows if _not_run(row)],
+        commands=[study_command(run, claim="all") for run in runs.values()],
         sections=sections,
     )
 

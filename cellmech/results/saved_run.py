@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError
+from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError, NotRunError
 from cellmech.results.result import Ranking, Result, family_size, load_result
 from cellmech.results.stages import Stages, find_stages
 from cellmech.tasks.splits import Sides
@@ -31,7 +31,7 @@ class Evidence:
 
     def _fetch(self, name: str) -> Result:
         """Obtain a result that is not held yet. Subclasses read it from disk or compute it."""
-        raise InconclusiveError(f"{name} was not run")
+        raise NotRunError(name)
 
     def get(self, name: str) -> Result | None:
         """Return a result, or None if it was not run, failed or does not apply to the model."""
@@ -106,9 +106,9 @@ class SavedRun(Evidence):
             raise AnalysisFailedError(f"{name} failed: {entry['message']}")
         if entry["status"] == "not applicable":
             raise NotApplicableError(entry["message"])
-        if entry.get("message"):
-            raise InconclusiveError(f"{name} was not run: {entry['message']}")
-        raise InconclusiveError(f"{name} was not run")
+        if entry["status"] == "skipped":
+            raise InconclusiveError(f"{name} gave no result: {entry['message']}")
+        raise NotRunError(name)
 
     def finished(self) -> Iterator[tuple[str, Result]]:
         """Yield the name and result of every analysis that is done."""

@@ -59,7 +59,7 @@ class Study(SavedRun):
 
     def _record(self, step: Step, outcome: Outcome) -> None:
         entry: dict[str, Any] = {"title": step.title, "note": step.note(self._settings), "revision": step.revision}
-        entry |= outcome._asdict()
+        entry |= {"reads": list(step.reads), **outcome._asdict()}
         entry["seconds"] = round(outcome.seconds, 1)
         analyses = self.manifest["analyses"] | {step.name: entry}
         self.manifest["analyses"] = {name: analyses[name] for name in STEPS if name in analyses}

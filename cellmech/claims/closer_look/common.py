@@ -3,15 +3,15 @@
 import xarray as xr
 
 from cellmech.claims.common import over
-from cellmech.claims.verdicts import measure
+from cellmech.claims.verdicts import above, measure, require
 from cellmech.errors import InconclusiveError, NotApplicableError
 from cellmech.results.intervals import Interval
 from cellmech.results.saved_run import Evidence
 from cellmech.results.statistics import thirds
 
 
-def question_gate(evidence: Evidence) -> str:
-    """Says why the model cannot answer these questions, or nothing if it can.
+def question_gate(evidence: Evidence) -> None:
+    """Makes a claim inconclusive unless the model can answer these questions.
 
     TabFact is left out, since a coin gets half of it right.
     """
@@ -19,11 +19,10 @@ def question_gate(evidence: Evidence) -> str:
     open_ended = data["source"] != "tabfact"
     counted = open_ended if open_ended.any() else ~open_ended
     right, chance = (data[f"{name}_by_example"].where(counted) for name in ("accuracy", "chance"))
-    if measure(right - chance).low > 0:
-        return ""
-    return (
+    require(
+        above("accuracy", right, float(chance.mean()), share=True),
         f"the model is not shown to do the task: it answers {float(right.mean()):.0%} of these questions, "
-        f"and guessing answers {float(chance.mean()):.0%}"
+        f"and guessing answers {float(chance.mean()):.0%}",
     )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cellmech.claims.verdicts import Check, combine
+from cellmech.claims.checks import Check, combine
 from cellmech.results.intervals import Interval
 
 
