@@ -35,7 +35,7 @@ def drawn_overlap(share: xr.DataArray, count: int) -> xr.DataArray:
 def overlap_interval(draws: xr.DataArray, tables: int, count: int) -> Interval:
     """Bound an overlap that is averaged over layers, and given as a share of the `count` most used experts.
 
-    Averaging removes the noise of single layers but not their common bias, for which half an expert is added.
+    Averaging removes the noise of single layers but not their common bias, for which up to half an expert is added.
     """
     value, low, high = drawn_interval(draws, tables, (-1, 1))
-    return Interval(value, low, min(high + 0.5 / count, 1))
+    return Interval(value, low, min(high + min(1 / count, high - low) / 2, 1))

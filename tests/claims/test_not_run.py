@@ -22,7 +22,7 @@ def begun(command, folder_of, tmp_path):
     options = ["--model", folder_of("llama"), "--dtype", "float32", "--tables", 6, "--only", "accuracy"]
     status, _, said = command("study", "--out", folder, *options, *own)
     assert status == 0
-    return folder, said
+    return folder, "\n".join(said)
 
 
 def verdicts(command, folder):
@@ -79,4 +79,4 @@ def test_an_analysis_that_was_left_with_no_example_is_inconclusive(begun):
 @pytest.mark.parametrize(("more", "said"), [(["nothing"], "Choose from all, "), ([FILLER, "--dry-run"], "--only")])
 def test_a_claim_that_cannot_be_run_is_refused(command, tmp_path, more, said):
     status, _, error = command("study", "--out", tmp_path, "--claim", *more)
-    assert status != 0 and said in error
+    assert status != 0 and said in error[0]

@@ -13,7 +13,7 @@ from cellmech.results.intervals import Interval, estimate
 from cellmech.results.saved_run import Evidence, SavedRun
 
 PILOTS = {
-    "normal": (np.random.default_rng(0).normal(size=8) + 0.7, 0),
+    "normal": (np.array([-1.0, -0.4, 0, 0.3, 0.7, 1, 1.4, 2]), 0),
     "skewed": (np.random.default_rng(0).exponential(size=12), 0.6),
     "mostly right": (np.arange(8) < 7, 0.7),
     "mostly wrong": (np.arange(16) < 5, 0.5),
