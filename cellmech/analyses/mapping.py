@@ -59,6 +59,8 @@ class Analysis:
         """Make an analysis with further settings, such as those that had to be checked against the model first.
         This one keeps its own settings, and the two share their runner, exclusions, notes and description.
         """
+        if described := sorted(settings.keys() & self._described.keys()):
+            raise InputError(f"The result is described by {', '.join(described)}; leave that out of describe_result.")
         extended = copy.copy(self)
         extended.settings = {**self.settings, **settings}
         extended._settings_in_use = None

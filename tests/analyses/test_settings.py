@@ -45,6 +45,10 @@ def test_a_description_is_in_the_result_and_in_no_key(llama):
 def test_a_description_cannot_hide_what_keyed_the_records(llama):
     with pytest.raises(InputError, match="keyed by power"):
         Analysis(llama, "own", power=2).describe_result(power=3)
+    described_first = Analysis(llama, "own")
+    described_first.describe_result(power=3)
+    with pytest.raises(InputError, match="described by power"):
+        described_first.with_settings(power=2)
 
 
 def test_writing_before_the_first_pass_keys_the_records_without_a_warning(llama):
