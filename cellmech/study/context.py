@@ -51,7 +51,7 @@ class Context:
 
     @property
     def examples(self) -> Sequence[Lookup]:
-        """The study's lookups. A step that uses them reads the setting `tables`."""
+        """Gives the study's lookups. A step that uses them reads the setting `tables`."""
         _ = self.settings.tables
         return self._examples
 
@@ -70,12 +70,12 @@ class Context:
 
     @cached_property
     def choosing(self) -> list[Lookup]:
-        """The lookups on which heads are chosen."""
+        """Gives the lookups on which heads are chosen."""
         return split(self.examples, CHOOSING, rule=self.split_rule)[0]
 
     @cached_property
     def testing(self) -> list[Lookup]:
-        """The other lookups, on which the chosen heads are tested."""
+        """Gives the other lookups, on which the chosen heads are tested."""
         return split(self.examples, CHOOSING, rule=self.split_rule)[1]
 
     def _evidence_for(self, name: str) -> Evidence:
@@ -104,7 +104,7 @@ class Context:
 
     @property
     def stages(self) -> Stages:
-        """The model's stages. A step that uses them reads the setting `stage_two`, and needs their sources."""
+        """Gives the model's stages. A step that uses them reads the setting `stage_two`, and needs their sources."""
         _ = self.settings.stage_two
         for name in STAGE_SOURCES:
             self._evidence_for(name)

@@ -44,17 +44,17 @@ class Load:
 
     @property
     def swaps(self) -> int:
-        """How many tables the costly sweeps use."""
+        """Counts the tables that the costly sweeps use."""
         return min(self.tables, self.settings.swap_pairs or self.tables)
 
     @property
     def head_sets(self) -> int:
-        """A chosen set of heads, and its random controls."""
+        """Counts a chosen set of heads and its random controls."""
         return 1 + self.settings.controls
 
     @property
     def tail(self) -> float:
-        """The share of a pass that the question takes."""
+        """Gives the share of a pass that the question takes."""
         return QUESTION_TOKENS / self.lookup
 
     def lookups(self, count: float, passes: float, answers: float = 0) -> float:

@@ -38,11 +38,10 @@ class Tokens:
     def _owned(self) -> dict[Span, list[int]]:
         """Give each token to at most one span: first to cells and asked names, then to delimiters."""
         rank = {"cell": 0, "row": 0, "column": 0, "delimiter": 1, "opening": 1}
-        claims = {
-            (rank[label[0]], span): label
-            for label, span in self.text.spans.items()
-            if isinstance(label, tuple) and label[0] in rank
-        }
+        claims = {}
+        for label, span in self.text.spans.items():
+            if isinstance(label, tuple) and label[0] in rank:
+                claims[rank[label[0]], span] = label
         owned: dict[Span, list[int]] = {}
         taken: set[int] = set()
         for (_, span), label in sorted(claims.items()):

@@ -27,7 +27,7 @@ def test_a_circuit_is_reported_on_other_pairs_as_the_loop_measures_it(llama, ref
     for head in heads:
         without = [other for other in heads if other != head]
         assert float(data["necessity"][head]) == pytest.approx(kept(heads) - kept(without), abs=2e-3)
-        assert found.families_of(head) == ["first"] * (head.layer == 0)
+        assert found.families_of(head) == (["first"] if head.layer == 0 else [])
 
 
 # Each is one token.

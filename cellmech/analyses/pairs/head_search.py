@@ -75,8 +75,12 @@ def search_heads(
 
     def patches(contrast: Contrast) -> list[list[Edit]]:
         spans = regions.spans(contrast.pair)
-        where = [[at for n in np.flatnonzero(focus[head]) for at in spans[n]] for head in listed]
-        return [contrast.everywhere([head]) for head in listed + sampled] + list(map(contrast.at, listed, where))
+        everywhere = [contrast.everywhere([head]) for head in listed + sampled]
+        focused = []
+        for head in listed:
+            positions = [position for region in np.flatnonzero(focus[head]) for position in spans[region]]
+            focused.append(contrast.at(head, positions))
+        return everywhere + focused
 
     judged = sweeping.gaps_judged(analysis)
     effect, gap = sweeping.patched_effects(judged, used, patches, [listed, sampled, focus.to_numpy()])

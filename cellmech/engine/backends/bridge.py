@@ -132,10 +132,10 @@ class BridgeAdapter(Adapter):
 
         # The bridge computes attention itself, densely. The wrapped module hands its queries, keys and
         # values to a registered function instead, after whatever norms and rotation the architecture has.
-        forwards: list[tuple[nn.Module, Callable[..., Any]]] = [
-            (block.attn, partial(self._attention(layer).forward, mix=partial(mixer, layer), length=length))
-            for layer, block in enumerate(self.model.blocks)
-        ]
+        forwards: list[tuple[nn.Module, Callable[..., Any]]] = []
+        for layer, block in enumerate(self.model.blocks):
+            wrapped = partial(self._attention(layer).forward, mix=partial(mixer, layer), length=length)
+            forwards.append((block.attn, wrapped))
         # The bridge splits a fused projection in three, and leaves the fused one unusable.
         for block in self.model.blocks:
             if "qkv" in block.attn.submodules:
