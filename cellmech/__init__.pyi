@@ -28,6 +28,7 @@ from .analyses.questions.attention_answers import match_attention as match_atten
 from .analyses.questions.depth import measure_depth as measure_depth
 from .analyses.questions.experts import find_experts as find_experts
 from .analyses.questions.experts import reroute_experts as reroute_experts
+from .analyses.questions.input_design import compare_designs as compare_designs
 from .analyses.questions.input_design import compare_formats as compare_formats
 from .analyses.questions.input_design import compare_reasoning as compare_reasoning
 from .analyses.questions.masking import mask_table as mask_table

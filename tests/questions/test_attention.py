@@ -29,6 +29,9 @@ def test_ratios_and_entropy_equal_those_of_plain_attention(architecture, model_o
         plain, own = Plain(model, reference_of(architecture), question), data.isel(example=index)
         for segment in ("system", "table", "question"):
             assert_allclose(own["ratio_by_example"].sel(segment=segment), plain.ratio(segment), **CLOSE)
+        before = plain.weights[..., : plain.keys("table")[0]].sum(-1)
+        on_prompt = plain.weights[..., : len(plain.tokens)].sum(-1)
+        assert_allclose(own["system_prompt_ratio_by_example"], (before / on_prompt).mean((1, 2)), **CLOSE)
         within = plain.weights[..., plain.keys("table")].sum(1)
         within /= within.sum(-1, keepdims=True)
         assert_allclose(own["entropy_by_example"], -(within * np.log(within)).sum(-1).mean(-1), **CLOSE)
@@ -52,6 +55,19 @@ def test_contributions_sum_to_the_attention_output(architecture, model_of, refer
         assert_allclose(written.sum((0, 2)), expected * multiplier, **CLOSE)
         assert_allclose(data["contribution"][layer], written.sum(2).norm(dim=-1).mean(1) / 4, **CLOSE)
         assert_allclose(heads["contribution"][layer], written[1].norm(dim=-1).mean(0), **CLOSE)
+
+
+def test_the_system_prompts_contribution_is_that_of_the_tokens_before_the_table(llama, reference_of):
+    reference = reference_of("llama")
+    plain, attentions = Plain(llama, reference, QUESTIONS[0]), [block.self_attn for block in blocks_of(reference)]
+    found = measure_attention(llama, QUESTIONS[:1], limits=LIMITS).data["system_prompt_contribution"]
+    before, heads = plain.keys("table")[0], reference.config.num_attention_heads
+    for layer, (_, values) in enumerate(captured(reference, plain.ids, [one.v_proj for one in attentions])):
+        values = values[0, :before].unflatten(-1, (-1, attentions[layer].head_dim))
+        values = values.repeat_interleave(heads // values.shape[1], dim=1)
+        gathered = torch.einsum("hqk,khw->qhw", torch.from_numpy(plain.weights[layer, ..., :before]), values)
+        written = gathered.flatten(1) @ attentions[layer].o_proj.weight.T
+        assert_allclose(found[layer], written.norm(dim=-1).mean() / heads, **CLOSE)
 
 
 def test_the_grid_holds_each_cells_attention(llama, reference_of):

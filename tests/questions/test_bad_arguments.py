@@ -5,7 +5,7 @@ from cellmech.analyses.questions.attention import measure_attention
 from cellmech.analyses.questions.attention_answers import match_attention
 from cellmech.analyses.questions.depth import measure_depth
 from cellmech.analyses.questions.experts import find_experts, reroute_experts
-from cellmech.analyses.questions.input_design import compare_formats
+from cellmech.analyses.questions.input_design import compare_designs, compare_formats
 from cellmech.analyses.questions.masking import mask_table
 from cellmech.analyses.questions.retrieval import rank_retrieval_heads
 from cellmech.errors import InputError
@@ -26,6 +26,7 @@ from cellmech.tasks.questions import Limits
         lambda model: mask_table(model, [OPEN], bands={"far": [9]}),
         lambda model: measure_depth(model, [OPEN], kl_threshold=0),
         lambda model: compare_formats(model, [OPEN], ("csv", "csv")),
+        lambda model: compare_designs(model, [OPEN], ("csv",)),
         lambda model: find_experts(model, [OPEN], count=9),
         lambda model: reroute_experts(model, [OPEN], {0: range(7)}),
         lambda model: reroute_experts(model, [OPEN], {0: [8]}),

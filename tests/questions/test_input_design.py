@@ -9,13 +9,13 @@ from support.questions import FACT, OPEN, SHORT
 
 import cellmech as cm
 from cellmech.analyses.questions import observing
-from cellmech.analyses.questions.input_design import compare_formats, compare_reasoning, twin_distance
+from cellmech.analyses.questions.input_design import compare_designs, compare_formats, compare_reasoning, twin_distance
 from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.engine.backends.models import encoder_for
 from cellmech.engine.generation import generate
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import EVERYTHING, Run
-from cellmech.tasks.questions import pose
+from cellmech.tasks.questions import Answer, Posed, pose
 
 
 def test_batched_runs_equal_single_plain_ones(architecture, model_of):
@@ -60,6 +60,29 @@ def test_a_question_too_long_in_one_format_is_left_out_of_both(llama):
     result = compare_formats(llama, [OPEN, wide, FACT], limits=SHORT)
     assert list(result.excluded) == ["wide"]
     assert result.data["example"].to_numpy().tolist() == ["open", "fact"]
+
+
+def test_each_design_responds_as_it_does_alone(llama):
+    data = compare_designs(llama, QUESTIONS[:2], limits=LIMITS).data
+    for format in ("markdown", "html"):
+        with working_in(Workspace(Runner(llama, packed=False))):
+            alone = compare_reasoning(llama, QUESTIONS[:2], format=format, limits=LIMITS).data
+        xr.testing.assert_equal(data["response"].sel(format=format, drop=True), alone["response"])
+    assert len(set(data["response"].to_numpy().ravel())) > 2
+
+
+def test_the_gain_from_reasoning_is_each_formats_own(llama, monkeypatch):
+    """A random model is never right, so it is scored as right in Markdown directly, and once in HTML with reasoning."""
+
+    def read(posed, *_):
+        in_html = posed.format == "html" and posed.reasoning and posed.question.id == "open"
+        return Answer("right" if in_html or (posed.format == "markdown" and not posed.reasoning) else "wrong")
+
+    monkeypatch.setattr(Posed, "read", read)
+    result = compare_designs(llama, [OPEN, FACT], limits=SHORT)
+    assert result.data["accuracy"].transpose("format", "style").to_numpy().tolist() == [[1, 0], [0, 0.5]]
+    assert result.data["gain"].sel(format=["markdown", "html"]).to_numpy().tolist() == [-1, 0.5]
+    assert [list(bar.y) for bar in result.figure().data] == [[1, 0], [0, 0.5]]
 
 
 def test_twin_distance_runs_from_no_mark_of_the_format_to_nothing_else():

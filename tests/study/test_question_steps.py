@@ -41,7 +41,7 @@ def random_run(model_of, tmp_path_factory):
 
 def test_one_generation_feeds_every_analysis_that_only_watches(random_run):
     _, observed = random_run
-    assert len(observed) == len(set(observed)) == 12 * len(["direct", "reasoning", "html"]) + 6
+    assert len(observed) == len(set(observed)) == 12 * len(["direct", "reasoning", "html", "reasoning in html"]) + 6
 
 
 def test_experts_are_avoided_on_tables_that_did_not_choose_them(random_run):

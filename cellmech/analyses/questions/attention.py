@@ -36,6 +36,9 @@ def measure_attention(
     """Measure these by layer, averaged over generated tokens and then over questions: each segment's `ratio` of the
     attention on the prompt, the `entropy` of attention within the table, and each source's `contribution` to the
     residual stream. `even_entropy` is what uniform attention would give.
+
+    `system_prompt_ratio` and `system_prompt_contribution` are those of all the tokens before the table, which CLK
+    calls the system prompt.
     """
     analysis = begin(model, "attention-dynamics", format=format, reasoning=reasoning, limits=limits)
     (records,) = observe(analysis, [pose(question, format, reasoning, limits) for question in questions])
@@ -47,6 +50,8 @@ def measure_attention(
         | estimate("entropy", records.stack("entropy", layer=layers))
         | estimate("even_entropy", records.array([np.log(row["table_tokens"]) for row in records.rows]))
         | estimate("contribution", records.stack("contribution", layer=layers, origin=SOURCES))
+        | estimate("system_prompt_ratio", records.stack("system_prompt_ratio", layer=layers))
+        | estimate("system_prompt_contribution", records.stack("system_prompt_contribution", layer=layers))
         | estimate("on_generated", records.stack("on_generated", layer=layers))
         | outcome_measures(outcome)
         | estimate("benchmark_accuracy", (outcome == "right").where(in_benchmark))

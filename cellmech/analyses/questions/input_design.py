@@ -1,6 +1,7 @@
 """Do the table's format and step-by-step reasoning change how it is read? (CLK 7)"""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import xarray as xr
@@ -40,6 +41,11 @@ def _flattened(states: Float[np.ndarray, "format example d_model"], seed: int) -
     return places.reshape(len(states), -1, 2).swapaxes(0, 1)
 
 
+def _check_two(formats: Sequence[str]) -> None:
+    if len(formats) != 2 or formats[0] == formats[1]:
+        raise InputError(f"Give two different formats to compare; got {formats!r}.")
+
+
 def compare_formats(
     model: Model,
     questions: Questions,
@@ -53,8 +59,7 @@ def compare_formats(
     The hidden state is each block's output at the prompt's last token. `tsne` maps it at the first, middle
     and last layer, and `twin_distance` puts a number on how far the formats lie apart at every layer.
     """
-    if len(formats) != 2 or formats[0] == formats[1]:
-        raise InputError(f"Give two different formats to compare; got {formats!r}.")
+    _check_two(formats)
     analysis = begin(model, "table-formats", formats=formats, seed=seed, limits=limits)
     paired = observe(analysis, *([pose(one, form, limits=limits) for one in questions] for form in formats))
     named, layers, records = dict(zip(formats, paired, strict=True)), analysis.layers, paired[0]
@@ -100,4 +105,31 @@ def compare_reasoning(
     gain = ratio.sel(style="chain of thought", drop=True) - ratio.sel(style="direct", drop=True)
     return analysis.result(
         estimate("ratio", ratio) | estimate("gain", gain) | outcome_measures(outcome) | {"response": response}
+    )
+
+
+def compare_designs(
+    model: Model, questions: Questions, formats: tuple[str, str] = ("markdown", "html"), *, limits: Limits = LIMITS
+) -> Result:
+    """Ask the same questions in two formats, each directly and with reasoning, as in CLK's Table 3.
+
+    The result has the `accuracy` of each format and style, and each format's paired `gain` in accuracy from reasoning.
+    """
+    _check_two(formats)
+    analysis = begin(model, "input-designs", formats=formats, limits=limits)
+    designs = list(product(formats, STYLES))
+    variants = [[pose(one, form, STYLES[style], limits) for one in questions] for form, style in designs]
+    observed = dict(zip(designs, observe(analysis, *variants), strict=True))
+
+    def in_every_design(name: str) -> xr.DataArray:
+        by_format = {}
+        for form in formats:
+            by_format[form] = side_by_side("style", {style: observed[form, style].stack(name) for style in STYLES})
+        return side_by_side("format", by_format)
+
+    outcome = in_every_design("outcome")
+    right = (outcome == "right").astype(float)
+    gain = right.sel(style="chain of thought", drop=True) - right.sel(style="direct", drop=True)
+    return analysis.result(
+        outcome_measures(outcome) | estimate("gain", gain, share=False) | {"response": in_every_design("response")}
     )

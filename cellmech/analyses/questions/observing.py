@@ -25,6 +25,8 @@ from cellmech.tasks.tokens import Encoder, Tokens
 KEEP = EVERYTHING - {"z"}
 # The lens and the grids of single steps are costly, so a longer response gives this many, evenly spaced.
 SAMPLED_STEPS = 16
+# Raise this when a record gains an entry or changes its meaning, so that no stored one is misread.
+RECORD_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,8 @@ def observe(analysis: Analysis, *variants: Sequence[Posed], tables: bool = True)
     def measure(batch: list[Encoded]) -> list[Measured]:
         return _observe_batch(analysis.runner, batch)
 
-    return map_questions(analysis, variants, measure, tables=tables, name="observations", key=SAMPLED_STEPS)
+    key = (RECORD_VERSION, SAMPLED_STEPS)
+    return map_questions(analysis, variants, measure, tables=tables, name="observations", key=key)
 
 
 def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:

@@ -40,6 +40,7 @@ def _layer_attention(
     rows: Sequence[int],
     member: Float[Tensor, "source key"],
     cells: Float[Tensor, "cell key"],
+    system_prompt: Float[Tensor, " key"],
 ) -> dict[str, Tensor]:
     weights, projection = trace.attention(layer, rows), trace.adapter.output_projection(layer)
     tiny = torch.finfo(weights.dtype).tiny
@@ -51,8 +52,13 @@ def _layer_attention(
     gathered = gathered_values(trace, layer, weights, member)
     written = gathered.flatten(2) @ projection.flatten(0, 1)
     by_head = einsum(gathered[TABLE], projection, "step head width, head width model -> step head model")
+    prompt_total = on_prompt.sum(-1).clamp(min=tiny)
+    (from_system_prompt,) = gathered_values(trace, layer, weights, system_prompt[None])
+    written_by_system_prompt = from_system_prompt.flatten(1) @ projection.flatten(0, 1)
     return {
-        "ratio": (on_prompt / on_prompt.sum(-1, keepdim=True).clamp(min=tiny)).mean(0),
+        "ratio": (on_prompt / prompt_total[..., None]).mean(0),
+        "system_prompt_ratio": (weights @ system_prompt / prompt_total).mean(),
+        "system_prompt_contribution": written_by_system_prompt.norm(dim=-1).mean() / len(weights),
         "on_generated": shares[..., -1].mean(),
         "entropy": torch.special.entr(on_table).sum(-1).mean(),
         "contribution": written.norm(dim=-1).mean(-1) / len(weights),
@@ -71,9 +77,12 @@ def read_attention(tokens: Tokens, trace: Trace, sampled: Sequence[int]) -> dict
     rows, member = range(len(tokens) - 1, len(trace)), source_membership(tokens, trace)
     labels, owned = tokens.cell_membership()
     cells = torch.from_numpy(np.pad(owned, ((0, 0), (0, len(trace) - len(tokens))))).to(member.device)
+    # CLK's system prompt is all that precedes the table: the first token and the role markers too.
+    system_prompt = torch.zeros_like(member[TABLE])
+    system_prompt[: tokens.touching("table").start] = 1
     layers = []
     for layer in range(trace.adapter.n_layers):
-        layers.append(_layer_attention(trace, layer, rows, member, cells))
+        layers.append(_layer_attention(trace, layer, rows, member, cells, system_prompt))
         layers[-1]["step_cells"] = layers[-1]["step_cells"][list(sampled)]
     stacked = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
     return {**stacked, "cells": np.array(labels), "cell_tokens": owned.sum(1)}

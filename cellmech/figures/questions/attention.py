@@ -4,6 +4,7 @@ import plotly.graph_objects as go
 
 from cellmech.figures.charts import (
     COLOURS,
+    GREY,
     View,
     add_line,
     bars,
@@ -23,10 +24,15 @@ def _dynamics_figures(result: Result) -> dict[str, go.Figure]:
     add_line(entropy, data, "entropy", "table", COLOURS[1])
     level(entropy, float(data["even_entropy"]), "uniform attention").update_layout(showlegend=False)
     accuracy = bars({"accuracy": data}, "benchmark_accuracy", "Accuracy by benchmark", "right answers")
+    ratio = lines(data, "ratio", "segment", "Attention on each segment", "share of the prompt's")
+    contribution = lines(data, "contribution", "origin", "What attention writes from each source", "norm ÷ heads")
+    for figure, measure in ((ratio, "system_prompt_ratio"), (contribution, "system_prompt_contribution")):
+        if measure in data:
+            add_line(figure, data, measure, "all before the table", GREY, "dash")
     return {
-        "ratio": in_percent(lines(data, "ratio", "segment", "Attention on each segment", "share of the prompt's")),
+        "ratio": in_percent(ratio),
         "entropy": entropy,
-        "contribution": lines(data, "contribution", "origin", "What attention writes from each source", "norm ÷ heads"),
+        "contribution": contribution,
         "accuracy": in_percent(accuracy).update_layout(height=300),
     }
 
@@ -46,7 +52,8 @@ VIEWS = {
     "attention-dynamics": View(
         _dynamics_figures,
         "Each value is a mean over generated tokens. The four segments' shares sum to 1. The template holds the "
-        "prompt's first token, where heads rest when they have nothing to read; such attention writes little.",
+        "prompt's first token, where heads rest when they have nothing to read, and also the reply's opening. "
+        "CLK's system prompt is all that stands before the table.",
         _dynamics_finding,
     ),
 }

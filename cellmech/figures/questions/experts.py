@@ -42,7 +42,8 @@ VIEWS = {
     "table-experts": View(
         _figures,
         "A layer's shares sum to 1. “Questions” are the words of the table questions themselves, as a control "
-        "for ordinary prose. “Other tables” compares two halves of the tables: the most that can be expected.",
+        "for ordinary prose. “Other tables” compares two halves of the tables: the most that can be expected. "
+        "CLK finds the overlap with maths high in early and late layers, and low between them.",
         _finding,
     ),
     "expert-rerouting": View(

@@ -103,6 +103,27 @@ def _reasoning_finding(result: Result) -> str:
     return " ".join(found)
 
 
+def _design_figures(result: Result) -> dict[str, go.Figure]:
+    data = result.data
+    accuracy = bars(by_label(data, "style"), "accuracy", "Accuracy by format and style", "right answers")
+    gain = bars({"gain": data}, "gain", "Chain of thought less direct", "gain in accuracy")
+    return {
+        "accuracy": in_percent(accuracy).update_layout(height=340),
+        "gain": in_percent(gain).update_layout(height=300),
+    }
+
+
+def _design_finding(result: Result) -> str:
+    found = []
+    for name, data in by_label(result.data, "format").items():
+        direct, reasoned = (float(data["accuracy"].sel(style=style)) for style in ("direct", "chain of thought"))
+        found.append(
+            f"In {name}, accuracy is {direct:.0%} directly and {reasoned:.0%} after reasoning, a change of "
+            f"{in_words(data, 'gain', '+.0%')}."
+        )
+    return f"{' '.join(found)} {unanswered(result.data)}"
+
+
 VIEWS = {
     "table-formats": View(
         _format_figures,
@@ -115,5 +136,11 @@ VIEWS = {
         "Reasoning quotes the table, which alone raises attention to it. The final answer's tokens are free of "
         "that, but only responses that reach a final answer have any.",
         _reasoning_finding,
+    ),
+    "input-designs": View(
+        _design_figures,
+        "The same questions are asked in all four ways. The gain is paired by question, so judge a difference by "
+        "its interval, and not by whether the accuracies' whiskers overlap.",
+        _design_finding,
     ),
 }

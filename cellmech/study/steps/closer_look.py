@@ -10,7 +10,7 @@ from cellmech.analyses.questions.attention import follow_attention, measure_atte
 from cellmech.analyses.questions.attention_answers import match_attention
 from cellmech.analyses.questions.depth import measure_depth
 from cellmech.analyses.questions.experts import find_experts, reroute_experts
-from cellmech.analyses.questions.input_design import compare_formats, compare_reasoning
+from cellmech.analyses.questions.input_design import compare_designs, compare_formats, compare_reasoning
 from cellmech.analyses.questions.masking import mask_table
 from cellmech.analyses.questions.retrieval import compare_retrieval_heads, rank_retrieval_heads
 from cellmech.results.experts import most_used
@@ -95,6 +95,11 @@ def _formats(context: Context) -> Result:
     return compare_formats(context.model, questions, seed=settings.seed, limits=limits(settings))
 
 
+def _designs(context: Context) -> Result:
+    settings = context.settings
+    return compare_designs(context.model, thinned(table_questions(context), settings), limits=limits(settings))
+
+
 def _masking(context: Context) -> Result:
     return mask_table(context.model, thinned(table_questions(context), context.settings), **_asking(context))
 
@@ -157,6 +162,11 @@ def _formats_cost(load: Load) -> float:
     return load.asking(thinned_size(load.questions, load.settings), 2 * load.question, 1.2, _tokens(load).answer)
 
 
+def _designs_cost(load: Load) -> float:
+    """Prices reasoning in HTML, since other steps pay for the other three designs."""
+    return load.asking(thinned_size(load.questions, load.settings), load.question, 0.5, _tokens(load).reasoning)
+
+
 def _rerouting_cost(load: Load) -> float:
     if not load.experts:
         return 0
@@ -207,6 +217,8 @@ STEPS = [
         note=_maths_note,
     ),
     _step("table-experts", "Which experts read tables?", _experts, cost=free, note=_maths_note),
+    # It comes before table-formats, so that HTML's two styles share each table's prefix.
+    _step("input-designs", "Does reasoning help in each format?", _designs, cost=_designs_cost, note=_thinned_note),
     _step("table-formats", "Markdown against HTML", _formats, cost=_formats_cost, note=_thinned_note),
     _step(
         "expert-rerouting",
