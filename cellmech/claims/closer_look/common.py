@@ -1,5 +1,7 @@
 """The gate and the ways of measuring that several of CLK's claims use."""
 
+import math
+
 import xarray as xr
 
 from cellmech.claims.common import over
@@ -8,6 +10,14 @@ from cellmech.errors import InconclusiveError, NotApplicableError
 from cellmech.results.intervals import Interval
 from cellmech.results.saved_run import Evidence
 from cellmech.results.statistics import thirds
+
+# The least differences that count. Against 0, no sample could refute a flat curve, and a large one would confirm any
+# ripple. Each is a fraction of the smallest such difference that CLK reports or draws.
+LEAST_ENTROPY = 0.05
+LEAST_RATIO = 0.005
+LEAST_ACCURACY = 0.01
+# A factor, for what has no common scale: norms differ between models, and a cell's share between tables.
+LEAST_GROWTH = 1.1
 
 
 def question_gate(evidence: Evidence) -> None:
@@ -36,6 +46,15 @@ def by_third(values: xr.DataArray) -> list[xr.DataArray]:
 def scaled(interval: Interval, shift: float = 0, divisor: float = 1) -> Interval:
     """Shifts an interval, and then divides it."""
     return Interval(*((part + shift) / divisor for part in interval))
+
+
+def difference(first: xr.DataArray, second: xr.DataArray) -> Interval:
+    """Measures the gap between the rates in two groups of examples, from each group's own interval (Newcombe)."""
+    one, other = measure(first, share=True), measure(second, share=True)
+    gap = one.value - other.value
+    down = math.hypot(one.value - one.low, other.high - other.value)
+    up = math.hypot(one.high - one.value, other.value - other.low)
+    return Interval(gap, gap - down, gap + up)
 
 
 def with_maths(evidence: Evidence, name: str) -> xr.Dataset:

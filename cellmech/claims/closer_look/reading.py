@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import xarray as xr
 
-from cellmech.claims.closer_look.common import by_third, question_gate
+from cellmech.claims.closer_look.common import LEAST_GROWTH, by_third, question_gate
 from cellmech.claims.verdicts import Check, Claim, above, claim
 from cellmech.results.saved_run import Evidence
 
@@ -13,9 +13,10 @@ def _finds_the_cell(evidence: Evidence, which: slice) -> list[Check]:
     data = evidence["attention-answers"].data
     focus, chance = data["focus_by_example"], data["focus_chance_by_example"]
     share = xr.concat(by_third(focus)[which], "third").mean("third")
+    at_first = focus.sel(layer=0, drop=True)
     return [
         above("its share of attention, less twice its share of tokens", share - 2 * chance, 0),
-        above("less its share in layer 0", share - focus.sel(layer=0, drop=True), 0),
+        above(f"less {LEAST_GROWTH} times its share in layer 0", share - LEAST_GROWTH * at_first, 0),
     ]
 
 
