@@ -10,7 +10,7 @@ from cellmech.claims.checks import UnmetError
 from cellmech.claims.registry import PAPERS, judge_all
 from cellmech.claims.verdicts import Status, Verdict, lookup_gate, tally
 from cellmech.errors import InconclusiveError
-from cellmech.figures import overview
+from cellmech.figures import comparison, overview
 from cellmech.figures.lookups.mechanism import table_interventions
 from cellmech.figures.pages import render_page
 from cellmech.figures.registry import view
@@ -31,6 +31,7 @@ OVERLAYS: list[tuple[str, str, str, str, dict[str, Any]]] = [
     ),
     ("chain-of-thought", "gain", "What reasoning adds to it", "share of attention", {"steps": "all tokens"}),
     ("attention-dynamics", "entropy", "Entropy of attention within the table", "nats", {}),
+    ("effective-depth", "top_overlap", "Top-5 tokens shared with the output", "share", {"task": "tables"}),
     ("stages-column-swap", "effect", "Swap map: the target cell", "effect", {"region": 10}),
     ("stages-column-swap", "end_effect", "Swap map: the last token", "effect", {"part": "last token"}),
     (
@@ -190,6 +191,9 @@ def comparison_report(runs: Sequence[SavedRun]) -> str:
             [overview.stages_by_depth(named), *filter(None, overlays)],
         )
     ]
+    for name, compared in comparison.COMPARISONS.items():
+        if figures := compared.figures(named):
+            sections.append(Section(name, compared.title, reading=compared.reading, figures=figures))
     for index, (name, run) in enumerate(named.items()):
         sections.append(
             Section(f"glance-{index}", name, _stages_and_paradigm(run), figures=[overview.circuit_map(run)])
