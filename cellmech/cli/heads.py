@@ -1,6 +1,7 @@
 """Commands that print heads: a ranking, or a circuit."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from cellmech.files import check_writable
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cellmech.results.result import Ranking
     from cellmech.study.settings import Settings
 
 # Repeats results.heads.FAMILIES, whose imports would slow --help down.
@@ -54,12 +56,33 @@ def _print(rows: "pd.DataFrame", format: str) -> None:
         print(shown.to_string(index=False, float_format="{:.3f}".format))
 
 
+def _step(by: str, query_at: str, raw_contrast: bool) -> str:
+    """Names the step of a study that makes the ranking asked for."""
+    check_choice("--by", by, RANKINGS)
+    check_choice("--query-at", query_at, ("column", "last"))
+    if by != "coordinate" and (query_at == "last" or raw_contrast):
+        raise InputError("--query-at and --raw-contrast are for coordinate heads; add --by coordinate.")
+    return "last-token-coordinate-heads" if query_at == "last" else f"{by}-heads"
+
+
+def _negative_diagonals(ranking: "Ranking", top: int) -> str:
+    """Names the coordinate heads that avoid the asked column, since their printed scores have no sign."""
+    heads = ranking.top(top)
+    signed = ranking.at(heads)["specific_contrast"].to_numpy()
+    negative = [str(head) for head, contrast in zip(heads, signed, strict=True) if contrast < 0]
+    return f"Negative diagonals: {', '.join(negative) or 'none'}."
+
+
 def heads(
     by: Annotated[str, Option(help=f"One of {', '.join(RANKINGS)}.")] = "mover",
     model: options.Model = options.DEFAULT_MODEL,
     run: Run = None,
     tables: options.Tables = None,
     top: Annotated[int | None, Option(help="How many heads. By default 20.", min=1)] = None,
+    query_at: Annotated[str, Option(help="For coordinate heads: at the column's name, or last.")] = "column",
+    raw_contrast: Annotated[
+        bool, Option("--raw-contrast", help="For coordinate heads: rank as the paper does, with no control.")
+    ] = False,
     format: Format = "table",
     out: Out = None,
     rows: options.Rows = None,
@@ -76,11 +99,11 @@ def heads(
     from cellmech.results.ranking_files import ranking_rows
     from cellmech.results.saved_run import load_run
 
-    check_choice("--by", by, RANKINGS)
+    step = _step(by, query_at, raw_contrast)
     _check_output(format, out)
     if run:
         _check_stored(tables=tables, rows=rows, columns=columns, seed=seed, chat=chat)
-        ranking = load_run(run).ranking(f"{by}-heads")
+        ranking = load_run(run).ranking(step)
     else:
         sizes = {"tables": tables, "questions": tables, "top": top}
         settings = _settings(rows, columns, seed=seed, format=table_format, chat=chat, **sizes)
@@ -89,7 +112,9 @@ def heads(
         from cellmech.study.unsaved import UnsavedStudy
 
         loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code)
-        ranking = UnsavedStudy(loaded, settings).ranking(f"{by}-heads")
+        ranking = UnsavedStudy(loaded, settings).ranking(step)
+    if raw_contrast:
+        ranking = replace(ranking, provenance=ranking.provenance | {"ranked_by": "contrast"})
     top = len(ranking.top(top))
     _print(ranking_rows(ranking, top), format)
     try:
@@ -98,6 +123,8 @@ def heads(
         stability = "One table is too few to say how stable the ranking is"
     if ties := int((ranking.at(ranking.top(top))[ranking.ranked_by] == 0).sum()):
         stability = f"{ties} of the top {top} score 0, so their order means nothing"
+    if ranking.ranked_by == "strength":
+        print(_negative_diagonals(ranking, top), file=sys.stderr)
     print(f"Ranked by {ranking.ranked_by}; {ranking.counts()}. {stability}.", file=sys.stderr)
     if out:
         ranking.save(out)

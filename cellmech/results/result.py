@@ -44,6 +44,11 @@ def by_score(scores: xr.DataArray) -> list[Head]:
     return [Head(int(layer), int(head)) for layer, head in pairs]
 
 
+def turned_positive(values: xr.DataArray, weights: xr.DataArray) -> xr.DataArray:
+    """Negate the values of each cell whose mean over the examples is negative, so that every mean is a size."""
+    return values.where((values * weights).sum("example") >= 0, -values)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """The labelled numbers that an analysis measured, with a record of how they were made.
@@ -163,7 +168,11 @@ class Ranking(Result):
         data = self.data.isel(example=self.data["table"].isin(list(tables)))
         if not data.sizes["example"]:
             raise NoExamplesError("Too few tables to choose heads on some and test on others; use more.")
-        scores = estimate(self.ranked_by, data[f"{self.ranked_by}_by_example"], data.get("weight"))
+        values = data[f"{self.ranked_by}_by_example"]
+        if self.ranked_by in self.provenance.get("sizes", ()):
+            # The signs were set on all the tables, and must not carry word of the others.
+            values = turned_positive(values, data["weight"])
+        scores = estimate(self.ranked_by, values, data.get("weight"))
         weight = {"weight": data["weight"]} if "weight" in data else {}
         return replace(self, data=xr.Dataset(scores | weight))
 

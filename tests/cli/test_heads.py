@@ -31,3 +31,28 @@ def test_a_printed_ranking_feeds_ablation(command, study, folder_of, tmp_path, f
         [int(r["layer"]), int(r["head"])] for r in rows
     ]
     assert "other weights" in study("--heads", saved, model=folder_of("llama", seed=1), out=tmp_path / "other")[2][-1]
+
+
+@pytest.mark.slow
+def test_coordinate_heads_are_ranked_at_either_place_and_by_either_measure(command, tmp_path):
+    def ranked(*options):
+        sizes = ["--tables", 12, "--rows", 2, "--top", 4, "--format", "json", "--out", tmp_path / "heads.nc"]
+        status, out, err = command("heads", "--model", "reference:counting", "--by", "coordinate", *sizes, *options)
+        assert status == 0
+        return [row["layer"] for row in json.loads(out) if row["score"] > 1], err, cm.load_result(tmp_path / "heads.nc")
+
+    layers, err, _ = ranked("--query-at", "last")
+    assert layers == [5, 6, 6, 6] and err[-2] == "Negative diagonals: none."
+    _, err, raw = ranked("--raw-contrast")
+    assert err[-1].startswith("Ranked by contrast") and (raw.ranked_by, raw.settings["query_at"]) == (
+        "contrast",
+        "column",
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [["--query-at", "last"], ["--raw-contrast"], ["--by", "coordinate", "--query-at", "end"]]
+)
+def test_a_misplaced_coordinate_option_is_refused(command, options):
+    status, _, err = command("heads", *options)
+    assert status and len(err) == 1 and "--query-at" in err[0]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
@@ -5,7 +7,8 @@ import tiny
 import torch
 
 import cellmech as cm
-from cellmech.analyses.lookups.coordinates import KEY_SHARE, interaction, unrotated
+from cellmech.analyses.lookups.coordinate_contrasts import interaction
+from cellmech.analyses.lookups.coordinates import KEY_SHARE, unrotated
 from cellmech.engine.runner import Runner
 from cellmech.errors import NotApplicableError
 from cellmech.tasks.splits import split
@@ -72,6 +75,14 @@ def test_equation_5_by_hand(model_of, reference_of, task, query_at):
                 keys[c].append(seen["k"][tokens.positions(("cell", 0, c)) + tokens.positions(("cell", 1, c))].mean(0))
             for c in () if example in for_keys else example.columns:
                 queries[c].append(seen["q"][tokens.positions(("column", c)) if query_at == "column" else [-1]].mean(0))
+        # The last table's question, with its columns moved on by each step in turn.
+        last, by_name = [one for one in examples if one not in for_keys][-1], {}
+        for step in range(3):
+            moved = replace(last, columns=tuple((c - 1 + step) % 3 + 1 for c in last.columns))
+            tokens = oracle.encoder(model).encode(moved.prompt)
+            oracle.run(hf, tokens.ids)
+            for name, c in enumerate(moved.columns):
+                by_name[name, c] = seen["q"][tokens.positions(("column", c)) if query_at == "column" else [-1]].mean(0)
     q, k = (torch.stack([torch.stack(side[c]).mean(0) for c in (1, 2, 3)]) for side in (queries, keys))
     k = k[:, [0, 0, 1, 1]]
     cos, sin = (table[0, :, None] for table in hf.model.rotary_emb(q, torch.tensor([[1, 2, 3]])))
@@ -91,9 +102,34 @@ def test_equation_5_by_hand(model_of, reference_of, task, query_at):
     shuffles = [contrast(matrix(q, k.roll(by, 0))) for by in range(3)]
     np.testing.assert_allclose(data["shuffled_contrast"], sum(shuffles) / 3, atol=1e-4)
 
+    def parts(q):
+        whole, still = contrast(matrix(q, k)), contrast(matrix(q, k, turn=False))
+        keys_shuffled = sum(contrast(matrix(q, k.roll(by, 0))) for by in range(3)) / 3
+        queries_shuffled = sum(contrast(matrix(q.roll(by, 0), k)) for by in range(3)) / 3
+        both = sum(contrast(matrix(q.roll(one, 0), k.roll(other, 0))) for one in range(3) for other in range(3)) / 9
+        return torch.stack([whole - keys_shuffled - queries_shuffled + both, still, whole - both - still])
+
+    each = torch.stack([parts(torch.stack([by_name[name, c] for c in (1, 2, 3)])) for name in range(len(last.columns))])
+    own = data.sel(example=last.id)
+    names = "specific_contrast", "unrotated_specific_contrast", "rotation_gain"
+    for name, expected in zip(names, each.mean(0), strict=True):
+        np.testing.assert_allclose(own[f"{name}_by_example"], expected, atol=1e-5)
+    np.testing.assert_allclose(data["strength"], abs(data["specific_contrast"]), atol=1e-7)
+    if task == "multi-column":
+        np.testing.assert_allclose(own["later_specific_contrast_by_example"], each[1:, 0].mean(0), atol=1e-5)
+
 
 def test_without_rope_or_tables_there_is_no_number(model_of, llama):
     with pytest.raises(NotApplicableError, match="RoPE"):
         cm.rank_coordinate_heads(model_of("gpt2"), cm.generate(20, 3, 4))
     with pytest.raises(cm.CellmechError, match="Too few tables"):
         cm.rank_coordinate_heads(llama, cm.generate(2, 3, 4))
+
+
+def test_ranking_on_some_tables_takes_no_sign_from_the_others(llama):
+    ranking = cm.rank_coordinate_heads(llama, cm.generate(20, 2, 4))
+    some = sorted(ranking.tables)[:5]
+    data = ranking.data.isel(example=ranking.data["table"].isin(some))
+    signed = data["specific_contrast_by_example"].weighted(data["weight"]).mean("example")
+    assert (np.sign(signed) != np.sign(ranking.data["specific_contrast"])).any()
+    np.testing.assert_allclose(ranking.among(some).data["strength"], abs(signed), atol=1e-7)

@@ -1,6 +1,9 @@
-"""The heads that match columns by position, on one asked column and on several (CL 3.3 and 6.3)."""
+"""The heads that match columns by position, on one asked column and on several (CL 3.3, 6.3 and D.2.3)."""
+
+from statistics import mean
 
 from cellmech.analyses.lookups.coordinates import rank_coordinate_heads
+from cellmech.results.families import active_heads
 from cellmech.results.heads import compare_rankings
 from cellmech.results.result import Result
 from cellmech.study.context import Context
@@ -10,8 +13,8 @@ from cellmech.study.step import CELL_LOCATION, Step
 
 
 def _multi_column(context: Context) -> Result:
-    examples, heads = asking_several(context.examples, "multi-column"), context.chosen("coordinate-heads")
-    return rank_coordinate_heads(context.model, examples, heads=heads, top=context.settings.top)
+    heads = active_heads(context.chosen("coordinate-heads"), context.settings.top)
+    return rank_coordinate_heads(context.model, asking_several(context.examples, "multi-column"), heads=heads)
 
 
 def _multi_column_overlap(context: Context) -> Result:
@@ -25,8 +28,20 @@ STEPS = [
         "Heads that match columns by position",
         lambda context: rank_coordinate_heads(context.model, context.examples),
         reads=["tables"],
-        cost=lambda load: load.lookups(load.tables, load.reread + 0.5),
+        cost=lambda load: load.lookups(load.tables, load.reread + 0.6),
         turn=20,
+        shares="mean keys",
+        paper=CELL_LOCATION,
+        revision=2,
+    ),
+    Step(
+        "last-token-coordinate-heads",
+        "Heads that match columns by position, from the last token",
+        lambda context: rank_coordinate_heads(context.model, context.examples, query_at="last"),
+        reads=["tables"],
+        cost=lambda load: load.lookups(load.tables, load.reread + 0.3 + load.tail * mean(load.settings.columns) / 2),
+        turn=20,
+        shares="mean keys",
         paper=CELL_LOCATION,
     ),
     Step(
@@ -34,10 +49,11 @@ STEPS = [
         "Coordinate heads on several columns",
         _multi_column,
         reads=["tables", "top"],
-        cost=lambda load: load.lookups(load.tables, 1.6),
+        cost=lambda load: load.lookups(load.tables, 1.8),
         turn=100,
         needs=("coordinate-heads",),
         paper=CELL_LOCATION,
+        revision=2,
     ),
     Step(
         "multi-column-overlap",
@@ -48,5 +64,6 @@ STEPS = [
         turn=100,
         needs=("coordinate-heads", "multi-column-interaction"),
         paper=CELL_LOCATION,
+        revision=2,
     ),
 ]
