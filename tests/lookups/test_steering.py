@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
@@ -7,7 +9,9 @@ from support.steering import LAYERS, slots
 import cellmech as cm
 from cellmech.analyses.lookups import steering
 from cellmech.analyses.lookups.answering import ask
+from cellmech.analyses.lookups.steering_search import Setting
 from cellmech.tasks.counterfactuals import make_pair
+from cellmech.tasks.lookup import Lookup
 
 
 @pytest.mark.parametrize("shift", [2, -1])
@@ -20,24 +24,25 @@ def test_steering_equals_adding_the_vector_in_transformers(llama, reference_of, 
             break
     monkeypatch.setattr(steering, "MIN_GAP", 0.01)
     monkeypatch.setattr(steering, "classify", lambda target, text: said.append((target.cell, text)) or "exact")
-    data = cm.steer(llama, [example], vectors, shifts=[shift], alphas=[2]).data.sel(shift=shift)
+    data = cm.steer(llama, [example], vectors, shifts=[shift], alphas=[2], stage_two=[1]).data.sel(shift=shift)
     fitted = torch.tensor(vectors.data["vector"].values)
 
-    def edits(alpha, *parts):
+    def edits(alpha, *parts, layers=LAYERS):
         added = alpha * sum(np.sign(k) * fitted[abs(k) - 1] for k in parts)
-        return {n: lambda x, n=n: x.index_add_(0, torch.tensor(slots(pair.corrupt, 3)), added[n]) for n in LAYERS}
+        return {n: lambda x, n=n: x.index_add_(0, torch.tensor(slots(pair.corrupt, 3)), added[n]) for n in layers}
 
-    def effect(*arguments):
-        return pytest.approx(
-            (oracle.margin(hf, pair.corrupt.ids, pair, residual=edits(*arguments)) - before) / (aimed - before),
-            abs=2e-3,
-        )
+    def effect(*arguments, **where):
+        steered = oracle.margin(hf, pair.corrupt.ids, pair, residual=edits(*arguments, **where))
+        return pytest.approx((steered - before) / (aimed - before), abs=2e-3)
 
     unit = [np.sign(shift)] * abs(shift)
     assert data["effect"].sel(vector="unit") == effect(8, *unit)
     assert data["effect"].sel(vector="direct") == effect(8, shift)
     assert data["effect"].sel(vector="wrong sum") == effect(8, *((1, 3) if shift == 2 else (-2, -1)))
     assert data["effect"].sel(vector="none") == 0
+    assert data["effect"].sel(vector="unit in Stage II") == effect(8, *unit, layers=[1])
+    one_layer = cm.steer(llama, [example], vectors, shifts=[shift], layers=[0], alpha=3, alphas=[], compositions=1)
+    assert one_layer.data["effect"].sel(vector="unit", shift=shift) == effect(3, *unit, layers=[0])
     assert data["alpha_effect"].sel(alpha=2) == effect(2, *unit)
     assert data["composed_effect"].sel(composition=f"{shift - 4:+d} +4") == effect(8, shift - 4, 4)
     limit = ask(encoder, example).limit
@@ -50,8 +55,8 @@ def test_steering_equals_adding_the_vector_in_transformers(llama, reference_of, 
 
 
 def test_the_random_control_has_the_same_norm(vectors):
-    fitted = torch.tensor(vectors.data["vector"].values)
-    unit, random = (steering._vector(fitted, steering.Condition(m, 2, 8, (1, 1)), 0) for m in ("unit", "random"))
+    conditions = [steering.Condition(method, 2, Setting((0, 1), 8), (1, 1)) for method in ("unit", "random")]
+    unit, random = (steering._vector(vectors.data["vector"], condition, 0) for condition in conditions)
     torch.testing.assert_close(random.norm(dim=-1), unit.norm(dim=-1))
     assert torch.cosine_similarity(unit[1], random[1]).abs().max() < 0.5
 
@@ -69,3 +74,33 @@ def test_a_shift_that_leaves_the_table_is_an_error(llama, model_of, vectors):
         cm.steer(llama, narrow, vectors, shifts=[1, 3])
     with pytest.raises(cm.CellmechError, match="other weights"):
         cm.steer(model_of("llama", seed=1), narrow, vectors)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"layers": [2]}, "those with a vector"),
+        ({"layers": []}, "those with a vector"),
+        ({"stage_two": range(1, 3)}, "those with a vector"),
+        ({"alpha": float("nan")}, "finite"),
+        ({"shifts": []}, "at least one shift"),
+    ],
+)
+def test_a_setting_that_cannot_be_applied_is_refused(llama, vectors, options, message):
+    with pytest.raises(cm.CellmechError, match=message):
+        cm.steer(llama, cm.generate(4, 2, 8), vectors, **{"shifts": [1]} | options)
+
+
+def test_an_answer_strays_only_if_it_comes_from_a_third_column(llama, vectors, monkeypatch):
+    table = cm.Table(["name", "pet", "city", "fruit"], [["Ann", "cat", "Oslo", "fig"], ["Bo", "dog", "Rome", "plum"]])
+    said = {"unit": "Oslo", "composed": "fig", "wrong sum": "plum", "random": "Rome", "none": "dog"}
+    answer_all = steering.answer_all
+
+    def answering(runner, batch, runs):
+        (generations,) = answer_all(runner, batch, runs)
+        return [[replace(one, text=text) for one, text in zip(generations, said.values(), strict=True)]]
+
+    monkeypatch.setattr(steering, "answer_all", answering)
+    data = cm.steer(llama, [Lookup("0", table, (0,), (1,))], vectors, shifts=[1], alphas=[], compositions=1).data
+    assert data["moved"].sel(vector=list(said), shift=1).values.tolist() == [1, 0, 0, 0, 0]
+    assert data["strayed"].sel(vector=list(said), shift=1).values.tolist() == [0, 1, 1, 0, 0]

@@ -171,10 +171,10 @@ def test_an_edited_file_or_a_longer_map_outdates_what_was_built_on_it(study, tmp
     own.write_text(own.read_text().replace("Chen", "Chan"))
     assert study("--from", own, "--only", "accuracy")[0] == 0 and finished("run") == ["accuracy"]
     options = ["--tables", 12, "--stage-two", "1-1", "--only"]
-    study("--swap-pairs", 5, *options, "steering-vectors", out=tmp_path / "maps")
-    assert "steering-vectors" in finished("maps")
+    study("--swap-pairs", 5, *options, "steering", out=tmp_path / "maps")
+    assert "steering" in finished("maps")
     study("--swap-pairs", 12, *options, "stages-column-swap", out=tmp_path / "maps")
-    assert finished("maps") == ["accuracy", "stages-column-swap"]
+    assert {"stages-column-swap", "steering-vectors"} <= set(finished("maps")) and "steering" not in finished("maps")
 
 
 def test_the_split_is_even_and_stored_and_a_table_keeps_its_side_as_the_study_grows(study, tmp_path):

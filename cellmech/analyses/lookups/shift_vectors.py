@@ -7,23 +7,15 @@ from dataclasses import dataclass
 import torch
 import xarray as xr
 
+from cellmech.analyses.lookups.header_slots import SLOTS, header_slots
+from cellmech.analyses.lookups.steering_search import choose_setting
 from cellmech.analyses.mapping import Analysis
 from cellmech.engine.backends.adapter import Model
-from cellmech.errors import Excluded, InputError
+from cellmech.errors import InputError
 from cellmech.results.records import Records
 from cellmech.results.result import Result
-from cellmech.tables.marked import HEADER
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Tokens
-
-SLOTS = ("token before", "last token")
-
-
-def header_slots(tokens: Tokens, column: int) -> list[int]:
-    """Find the last token of a column's header in the table, and the token before it."""
-    if not (positions := tokens.positions(("cell", HEADER, column))):
-        raise Excluded("a column header has no token of its own")
-    return [positions[-1] - 1, positions[-1]]
 
 
 @dataclass(frozen=True)
@@ -35,14 +27,25 @@ class _Headers:
         return len(self.tokens)
 
 
-def fit_shift_vectors(model: Model, examples: Sequence[Lookup], layers: Sequence[int], *, largest: int = 6) -> Result:
-    """Fit the vectors that lead from one column's header to another's. `vector` is (distance, layer, slot, feature),
-    for distances 1 to `largest` between value columns.
+def fit_shift_vectors(
+    model: Model,
+    examples: Sequence[Lookup],
+    layers: Sequence[int] | None = None,
+    *,
+    largest: int = 6,
+    trials: int = 16,
+) -> Result:
+    """Fit a `vector` (distance, layer, slot, feature) for each distance from 1 to `largest` between value columns.
 
-    The vectors are plain mean differences of the residual stream, and are not normalised.
+    The vectors are plain mean differences of the residual stream, and are not normalised. Without `layers` they are
+    fitted in every layer, and the layers and alpha that steer best are chosen on excerpts of `trials` of these same
+    tables. That choice is `provenance["chosen"]`, and `steer` follows it.
     """
-    layers = sorted({int(layer) for layer in layers})
-    analysis = Analysis(model, "shift-vectors", layers=layers, largest=largest, normalised=False)
+    analysis, choosing = Analysis(model, "shift-vectors", largest=largest, normalised=False), layers is None
+    layers = sorted({int(layer) for layer in (analysis.layers if layers is None else layers)})
+    analysis = analysis.with_settings(layers=layers)
+    if trials < 1:
+        raise InputError(f"Choosing the layers and alpha needs at least 1 trial; got {trials}.")
     if not layers or largest < 1:
         raise InputError("Shift vectors need at least one layer, and a largest shift of at least 1.")
     for layer in layers:
@@ -76,4 +79,8 @@ def fit_shift_vectors(model: Model, examples: Sequence[Lookup], layers: Sequence
     axes = {"distance": list(distances), "layer": layers, "slot": list(SLOTS)}
     vector = xr.DataArray(fitted["vector"], dims=[*axes, "feature"], coords=axes)
     widths = Records([e.id for e in used], [e.table_id for e in used]).array([e.table.shape[1] for e in used])
-    return analysis.result({"norm": (vector**2).sum(["slot", "feature"]) ** 0.5, "vector": vector, "width": widths})
+    variables = {"norm": (vector**2).sum(["slot", "feature"]) ** 0.5, "vector": vector, "width": widths}
+    if not choosing:
+        return analysis.result(variables)
+    tried, chosen = choose_setting(model, used, torch.from_numpy(fitted["vector"][0]), trials)
+    return analysis.result(variables | tried, chosen=chosen)

@@ -1,17 +1,63 @@
-"""The figure of the shift vectors' lengths."""
+"""Figures of the shift vectors: their lengths, and the search for where to add them."""
 
-from cellmech.figures.charts import (
-    View,
-    heatmap,
-)
+from collections import Counter
+
+import plotly.graph_objects as go
+import xarray as xr
+
+from cellmech.figures.charts import COLOURS, View, canvas, heatmap, in_percent, layer_span
+from cellmech.results.result import Result
+
+
+def _spans(data: xr.Dataset, stage: str) -> list[str]:
+    """Names the layers of each band in the scan, or of each setting that was tried."""
+    ends = zip(data[f"{stage}_first_layer"].to_numpy(), data[f"{stage}_last_layer"].to_numpy(), strict=True)
+    return [layer_span(range(first, last + 1)) for first, last in ends]
+
+
+def _scan(data: xr.Dataset) -> go.Figure:
+    figure = canvas("Where the unit vector pushes the answer the right way", y="gain in log-odds", height=320)
+    return figure.add_bar(x=_spans(data, "scan"), y=data["scan_lean"], hovertemplate="%{x}: %{y:.2f}<extra></extra>")
+
+
+def _choice(data: xr.Dataset) -> go.Figure:
+    lead = data["tried_lead"].to_numpy()
+    colours = ["#bbb"] * len(lead)
+    colours[lead.argmax()] = COLOURS[1]
+    settings = zip(_spans(data, "tried"), data["tried_alpha"].to_numpy(), strict=True)
+    labels = [f"{span}<br>alpha {alpha:g}" for span, alpha in settings]
+    figure = canvas("The settings tried; the chosen one is coloured", y="lead of the value aimed at", height=320)
+    figure.add_bar(x=labels, y=lead, marker_color=colours, hovertemplate="%{x}: %{y:.1%}<extra></extra>")
+    return in_percent(figure)
+
+
+def _figures(result: Result) -> dict[str, go.Figure]:
+    norm = heatmap(result.data, "norm", "distance", "layer", "Length of each shift vector", centred=False)
+    if "chosen" not in result.provenance:
+        return {"norm": norm}
+    return {"choice": _choice(result.data), "scan": _scan(result.data), "norm": norm}
+
+
+def _finding(result: Result) -> str:
+    finding = f"The vectors were fitted on {result.data.sizes['example']} tables that are never steered."
+    if not (chosen := result.provenance.get("chosen")):
+        return finding
+    layers, lead = layer_span(range(chosen["layers"][0], chosen["layers"][-1] + 1)), result.data["tried_lead"].max()
+    finding += (
+        f" On excerpts of {chosen['trials']} of them, the best setting tried was {layers} at alpha "
+        f"{chosen['alpha']:g}. The probability of the value aimed at, less that of all third columns, was {lead:.0%}."
+    )
+    for reason, count in Counter(chosen["excluded"].values()).items():
+        finding += f" The search passed over {count}, because {reason}."
+    return finding
+
 
 VIEWS = {
     "shift-vectors": View(
-        lambda result: {
-            "norm": heatmap(result.data, "norm", "distance", "layer", "Length of each shift vector", centred=False)
-        },
+        _figures,
         "Each vector is the mean difference between headers that many columns apart, not normalised. Differences "
-        "along a row telescope, so lengths grow with the distance in any model; only steering tests the geometry.",
-        lambda result: f"The vectors were fitted on {result.data.sizes['example']} tables that are never steered.",
+        "along a row telescope, so lengths grow with the distance in any model, and a search always picks some "
+        "setting. Only steering other tables tests the geometry.",
+        _finding,
     ),
 }

@@ -18,6 +18,8 @@ from cellmech.figures.charts import (
 from cellmech.results.intervals import interval
 from cellmech.results.result import Result
 
+PAPER = "unit in Stage II"
+
 
 def _composition(data: xr.Dataset) -> go.Figure:
     """Draws the effect of each sum of two shifts beside that of the vector fitted for the whole shift."""
@@ -40,41 +42,60 @@ def _composition(data: xr.Dataset) -> go.Figure:
     return composed.update_xaxes(dtick=1)
 
 
+def _setting(layers: list[int], alpha: float) -> str:
+    """Names the layers and the alpha at which vectors were added."""
+    span = range(layers[0], layers[-1] + 1)
+    where = layer_span(span) if len(span) == len(layers) else f"layers {', '.join(map(str, layers))}"
+    return f"{where} at alpha {alpha:g}"
+
+
 def _steering_figures(result: Result) -> dict[str, go.Figure]:
-    data, alpha = result.data, result.settings["alpha"]
+    data, setting = result.data, _setting(result.settings["layers"], result.settings["alpha"])
     methods = by_label(data, "vector")
+    if PAPER in methods:
+        methods["unit, in Stage II at alpha 8"] = methods.pop(PAPER)
     steered = {name: own for name, own in methods.items() if name != "none"}
-    effect = bars(steered, "effect", f"Effect of steering, at alpha {alpha:g}", "effect")
+    effect = bars(steered, "effect", f"Effect of steering in {setting}", "effect")
     moved = bars(methods, "moved", "The generated answer moves to the column aimed at", "share of questions")
-    by_alpha = lines(data, "alpha_effect", "shift", "The unit vector's effect by alpha", "effect")
-    by_alpha.update_xaxes(type="log", tickvals=data["alpha"].to_numpy()).update_layout(legend_title="shift", height=340)
     for figure in (effect, moved):
         figure.update_xaxes(title_text="shift in columns").update_layout(height=340)
     most = float(np.nan_to_num(data["moved_high"]).max())
     moved.update_yaxes(tickformat=".0%", range=[0, max(0.25, most * 1.05)])
-    return {
-        "effect": effect,
-        "moved": moved,
-        "composition": _composition(data),
-        "alpha": by_alpha,
-    }
+    figures = {"effect": effect, "moved": moved, "composition": _composition(data)}
+    if data.sizes["alpha"] > 1:
+        by_alpha = lines(data, "alpha_effect", "shift", "The unit vector's effect by alpha", "effect")
+        by_alpha.update_xaxes(type="log", tickvals=data["alpha"].to_numpy())
+        figures["alpha"] = by_alpha.update_layout(legend_title="shift", height=340)
+    return figures
+
+
+def _pooled(data: xr.Dataset, method: str) -> str:
+    """Says what one kind of vector did, over all shifts."""
+    own, weight = data.sel(vector=method), data["weight"].fillna(0)
+    effect = interval((own["effect_by_example"] * weight).sum("shift") / weight.sum("shift"), weight.sum("shift"))
+    text = f"an effect of {effect}, and moves {float(own['moved_by_example'].mean('shift').mean()):.0%} of answers"
+    if "strayed" in own:
+        text += f" as aimed and {float(own['strayed_by_example'].mean('shift').mean()):.0%} to a third column"
+    return text
 
 
 def _steering_finding(result: Result) -> str:
-    data, weight = result.data, result.data["weight"].fillna(0)
-
-    def pooled(method: str) -> str:
-        own = data.sel(vector=method)
-        effect = interval((own["effect_by_example"] * weight).sum("shift") / weight.sum("shift"), weight.sum("shift"))
-        return f"an effect of {effect}, and moves {float(own['moved_by_example'].mean('shift').mean()):.0%} of answers"
-
-    layers = result.settings["layers"]
-    return (
-        f"Added in {layer_span(range(layers[0], layers[-1] + 1))}, and over all shifts, the unit vector has "
-        f"{pooled('unit')}. A random vector of the same norm has {pooled('random')}. "
-        f"Of {int(data['with_room'].sum())} steered lookups, "
-        f"{int(data['with_gap'].sum())} have a gap large enough for an effect."
+    data, settings = result.data, result.settings
+    setting = _setting(settings["layers"], settings["alpha"])
+    if result.provenance.get("searched"):
+        setting += " (chosen on the fitting tables)"
+    sentences = [
+        f"Added in {setting}, and over all shifts, the unit vector has {_pooled(data, 'unit')}.",
+        f"A random vector of the same norm has {_pooled(data, 'random')}.",
+    ]
+    if settings.get("stage_two"):
+        paper = _setting(settings["stage_two"], 8)
+        sentences.append(f"In the paper's setting, Stage II ({paper}), the unit vector has {_pooled(data, PAPER)}.")
+    sentences.append(
+        f"Of {int(data['with_room'].sum())} steered lookups, {int(data['with_gap'].sum())} have a gap large enough "
+        "for an effect. The vectors are not normalised."
     )
+    return " ".join(sentences)
 
 
 VIEWS = {

@@ -1,0 +1,52 @@
+import numpy as np
+import oracle
+import pytest
+import torch
+from support.steering import slots
+
+import cellmech as cm
+from cellmech.analyses.lookups.steering_search import _around, _trial
+from cellmech.tasks.lookup import Lookup
+
+
+def test_the_setting_chosen_is_the_one_that_transformers_finds_best(llama, reference_of):
+    table = cm.Table(list("nabcde"), [["Ann", "cat", "Oslo", "fig", "red", "May"], ["Bo", *"vwxyz"]])
+    example = Lookup("0", table, (0,), (2,))
+    vectors = cm.fit_shift_vectors(llama, [example], largest=4)
+    data, encoder = vectors.data, oracle.encoder(llama)
+    tokens = encoder.encode(example.prompt)
+    aimed, *strays = (encoder.encode(example.prompt, f" {v}").ids[len(tokens)] for v in ("fig", "cat", "red", "May"))
+    unit, at = torch.tensor(data["vector"].sel(distance=1).values), torch.tensor(slots(tokens, 2))
+
+    def lead(layers, alpha):
+        edits = {n: lambda x, n=n: x.index_add_(0, at, alpha * unit[n]) for n in layers}
+        said = oracle.run(reference_of("llama"), tokens.ids, residual=edits)[0].logits[0, -1].softmax(-1)
+        return float(said[aimed] - said[strays].sum())
+
+    tried = [data[f"tried_{name}"].values.tolist() for name in ("first_layer", "last_layer", "alpha")]
+    expected = [lead(range(first, last + 1), alpha) for first, last, alpha in zip(*tried, strict=True)]
+    assert data["tried_lead"].values.tolist() == pytest.approx(expected, rel=1e-4)
+    chosen = vectors.provenance["chosen"]
+    assert lead(chosen["layers"], chosen["alpha"]) == pytest.approx(max(expected), rel=1e-5)
+
+    steered = cm.steer(llama, cm.generate(4, 2, 8), vectors, shifts=[-1], alphas=[], compositions=1)
+    assert (steered.settings["layers"], steered.settings["alpha"]) == (chosen["layers"], chosen["alpha"])
+
+
+@pytest.mark.parametrize("shift", [1, -1, 2, -2])
+def test_no_trial_aims_at_an_edge_where_overshooting_would_look_right(shift):
+    lookup = _trial(cm.generate(1, 5, 9)[0], shift).lookup
+    assert lookup.table.shape == (2, 6) and lookup.cell[1] + shift in (2, 3, 4)
+
+
+def test_each_layer_of_the_best_band_is_tried_alone_and_the_band_with_its_better_neighbour():
+    settings = _around([(0, 1), (2, 3), (4, 5), (6,)], np.array([1.0, 5, 2, 3]))
+    assert {layers for layers, _ in settings} == {(2,), (3,), (2, 3), (2, 3, 4, 5)}
+    assert {((2,), 1), ((3,), 1), ((2, 3), 8)} <= set(settings)
+
+
+def test_an_unusable_trial_is_counted_and_another_is_taken(llama):
+    alike = cm.Table(list("nabcde"), [["Ann", *(f"red {letter}" for letter in "vwxyz")]])
+    examples = [Lookup("alike", alike, (0,), (1,)), *cm.generate(12, 2, 6)]
+    chosen = cm.fit_shift_vectors(llama, examples, largest=2, trials=2).provenance["chosen"]
+    assert chosen["trials"] == 2 and "starts like another" in chosen["excluded"]["alike"]
