@@ -21,6 +21,7 @@ Controls = Annotated[int | None, Option(help="Random head sets beside each chose
 Rows = Annotated[str | None, Option(help="Rows in a table: one number, or a range such as 4-20.")]
 Columns = Annotated[str | None, Option(help="Columns, with the key column: one number, or a range.")]
 Seed = Annotated[int, Option(help="Decides the tables, and every random choice.")]
+Values = Annotated[str, Option(help="typed: each value is of its column's own category. mixed: of any.")]
 TableFormat = Annotated[str, Option(help="How tables are written: markdown, pipes, csv, html or json.")]
 Chat = Annotated[bool, Option("--chat", help="Put lookups through the model's chat template.")]
 

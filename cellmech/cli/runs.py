@@ -17,10 +17,12 @@ def claims(
 ) -> None:
     """Say which of the papers' claims hold in a study. Needs no model."""
     from cellmech.claims.registry import PAPERS, judge_all
-    from cellmech.results.saved_run import load_run
+    from cellmech.results.saved_run import OLDER_RULES, load_run
 
     check_choice("--format", format, ("table", "json"))
-    verdicts = judge_all(load_run(folder))
+    verdicts = judge_all(run := load_run(folder))
+    if run.has_older_rules:
+        print(OLDER_RULES, file=sys.stderr)
     if format == "json":
         print(json.dumps([verdict.to_json() for verdict in verdicts], indent=1))
         return

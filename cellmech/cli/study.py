@@ -118,6 +118,7 @@ def study(
     rows: options.Rows = None,
     columns: options.Columns = None,
     seed: options.Seed = 0,
+    values: options.Values = "typed",
     table_format: options.TableFormat = "markdown",
     chat: options.Chat = False,
     sheet: options.Sheet = None,
@@ -162,6 +163,7 @@ def study(
         rows=options.bounds("--rows", rows),
         columns=options.bounds("--columns", columns),
         seed=seed,
+        values=values,
         format=table_format,
         chat=chat,
         top=top,
@@ -182,9 +184,12 @@ def study(
     from cellmech.study.examples import check_inputs
     from cellmech.study.plan import matching, plan
     from cellmech.study.running import Study
+    from cellmech.study.step import PAPERS
     from cellmech.study.worker import Worker
 
-    steps, named = plan(settings, options.words(only), options.words(skip)), matching(options.words(only))
+    steps = plan(settings, options.words(only), options.words(skip))
+    # Asking for a whole paper is no promise that each of its analyses suits this model.
+    named = matching([word for word in options.words(only) if word not in PAPERS])
     if claims and not only:
         steps = [step for step in steps if step.always]
     check_inputs(settings)

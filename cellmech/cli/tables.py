@@ -37,7 +37,7 @@ def generate(
     rows: options.Rows = "4-20",
     columns: options.Columns = "4-20",
     task: Annotated[str, Option(help="single, multi-row or multi-column.")] = "single",
-    values: Annotated[str, Option(help="typed: a column's own category. mixed: any.")] = "typed",
+    values: options.Values = "typed",
 ) -> None:
     """Write random tables and their questions as JSON Lines."""
     from cellmech.tasks import lookup

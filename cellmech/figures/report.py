@@ -17,7 +17,7 @@ from cellmech.figures.registry import view
 from cellmech.results.commands import study_command
 from cellmech.results.mechanism import study_findings
 from cellmech.results.result import Result
-from cellmech.results.saved_run import SavedRun
+from cellmech.results.saved_run import OLDER_RULES, SavedRun
 
 # What a comparison overlays: analysis, measure, title, axis label, and the cell of the other dimensions.
 OVERLAYS: list[tuple[str, str, str, str, dict[str, Any]]] = [
@@ -73,7 +73,11 @@ def _about(run: SavedRun) -> str:
     model, settings = run.manifest["model"], run.manifest["settings"]
     revision = f" at {model['revision'][:7]}" if model["revision"] else ""
     size = " and ".join(f"{settings[axis][0]}–{settings[axis][1]} {axis}" for axis in ("rows", "columns"))
-    source = f"cut from {', '.join(settings['files'])}" if settings["files"] else "generated"
+    source = (
+        f"cut from {', '.join(settings['files'])}"
+        if settings["files"]
+        else f"generated with {settings['values']} values"
+    )
     return (
         f"{model['name']}{revision}: {model['layers']} layers of {model['heads']} heads, {model['dtype']} on "
         f"{model['device']}. Preset {settings['preset']}, seed {settings['seed']}, {settings['tables']} "
@@ -93,6 +97,8 @@ def _findings(run: SavedRun) -> list[str]:
 def _warnings(run: SavedRun) -> list[str]:
     """Lists what a reader must know before trusting a run's figures."""
     warnings = []
+    if run.has_older_rules:
+        warnings.append(f"{OLDER_RULES} To bring it up to date, run: {study_command(run, claim='all')}")
     try:
         lookup_gate(run)
     except UnmetError as reason:

@@ -9,7 +9,7 @@ from cellmech.results.result import Result
 from cellmech.results.saved_run import Evidence, SavedRun
 
 # Settings that are left out of a command while they have these values, which are the command's own defaults.
-_DEFAULTS = {"preset": "quick", "seed": 0, "table_format": "markdown"}
+_DEFAULTS = {"preset": "quick", "seed": 0, "values": "typed", "table_format": "markdown"}
 
 
 def as_flags(settings: Mapping[str, Any]) -> str:
@@ -27,7 +27,7 @@ def study_command(evidence: Evidence, **more: str) -> str | None:
     model, settings = evidence.manifest["model"], evidence.manifest["settings"]
     flags = {"model": model["name"], "dtype": model["dtype"], "out": evidence.folder.resolve()}
     flags |= {axis: "{}-{}".format(*settings[axis]) for axis in ("rows", "columns")}
-    chosen = {"preset": settings["preset"], "seed": settings["seed"], "table_format": settings["format"]}
+    chosen = {name: settings[name] for name in ("preset", "seed", "values")} | {"table_format": settings["format"]}
     flags |= {name: value for name, value in chosen.items() if value != _DEFAULTS[name]}
     words = ["cellmech study", as_flags(flags | dict(settings["reading"]))]
     words += [as_flags({"from": file}) for file in settings["files"]]

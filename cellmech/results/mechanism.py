@@ -122,14 +122,12 @@ def _as_clause(result: Result) -> str:
 
 
 def study_findings(results: Mapping[str, Result]) -> list[str]:
-    """Says in one sentence how a study's model finds columns and rows, and in another how it does on mixed values.
+    """Says in one sentence how a study's model finds columns and rows.
 
-    `results` are the finished ones, and a step that is not among them is passed over.
+    `results` are the finished ones. An axis that is not among them is passed over, and with neither there is none.
     """
-    sentences = []
-    for prefix, opening in (("", ""), ("mixed-", "on mixed values, ")):
-        names = [f"{prefix}{axis}-mechanism" for axis in ("column", "row")]
-        if clauses := [_as_clause(results[name]) for name in names if name in results]:
-            sentence = opening + ", and ".join(clauses)
-            sentences.append(f"{sentence[0].upper()}{sentence[1:]}.")
-    return sentences
+    clauses = [_as_clause(results[name]) for name in ("column-mechanism", "row-mechanism") if name in results]
+    if not clauses:
+        return []
+    sentence = ", and ".join(clauses)
+    return [f"{sentence[0].upper()}{sentence[1:]}."]

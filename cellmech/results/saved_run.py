@@ -7,13 +7,17 @@ from typing import Any
 
 from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError, NotRunError
 from cellmech.results.result import Ranking, Result, family_size, load_result
-from cellmech.results.stages import Stages, find_stages
+from cellmech.results.stages import Stages, find_stages, find_stages_by_cells
 from cellmech.tasks.splits import Sides
 
 FORMAT_VERSION = 2
 MANIFEST = "study.json"
 # The steps that the stages come from, which a step that uses the stages needs.
 STAGE_MAP, STAGE_TEST = STAGE_SOURCES = "stages-column-swap", "column-mechanism"
+OLDER_RULES = (
+    "The first release stored this study. The older rule made its stages, which finds Stage II only where cells carry "
+    "their headers' names, and a hash made its split."
+)
 
 
 class Evidence:
@@ -95,6 +99,16 @@ class SavedRun(Evidence):
     def top(self) -> int:
         return self.manifest["settings"]["top"]
 
+    @property
+    def has_older_rules(self) -> bool:
+        """Say whether the study has format 1, and so the stages and the methods of the first release."""
+        return self.manifest["format_version"] == 1
+
+    def _stages_by_rule(self) -> Stages | None:
+        if self.has_older_rules:
+            return find_stages_by_cells(self[STAGE_MAP])
+        return super()._stages_by_rule()
+
     def path(self, name: str) -> Path:
         return self.folder / "results" / f"{name}.nc"
 
@@ -126,6 +140,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder / MANIFEST} is not a study's manifest; choose another folder.") from error
     if version > FORMAT_VERSION:
         raise InputError(f"{folder} has format version {version}, from a newer cellmech; upgrade to read it.")
+    # Format 1 had only one kind of values.
+    manifest["settings"] = {"values": "typed"} | manifest["settings"]
     return manifest
 
 

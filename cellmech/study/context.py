@@ -61,7 +61,7 @@ class Context:
 
     def generate(self, n: int | None = None, **changes: Any) -> list[Lookup]:
         """Generates the study's tables, with some of `cm.generate`'s arguments changed."""
-        own = {name: getattr(self.settings, name) for name in ("rows", "columns", "seed", "format", "chat")}
+        own = {name: getattr(self.settings, name) for name in ("rows", "columns", "seed", "format", "chat", "values")}
         return generate(n or self.settings.tables, **own | changes)
 
     @property

@@ -15,7 +15,7 @@ def study_examples(settings: Settings) -> tuple[Sequence[Lookup], list[str]]:
     """Returns the examples, and what the report should say about them."""
     shape = settings.tables, settings.rows, settings.columns, settings.seed
     if not settings.files:
-        return generate(*shape, format=settings.format, chat=settings.chat), []
+        return generate(*shape, values=settings.values, format=settings.format, chat=settings.chat), []
     tables = [read_table(path, **dict(settings.reading)) for path in settings.files]
     lookups = draw_lookups(tables, *shape, format=settings.format, chat=settings.chat)
     cells = sum(len(table.rows) * len(table.value_columns) for table in tables)

@@ -1,12 +1,12 @@
 """What a study measures, and the two presets."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 from cellmech.errors import InputError, check_choice
 from cellmech.results.result import family_size
 from cellmech.tables.formats import FORMATS
-from cellmech.tables.generator import size_range
+from cellmech.tables.generator import Values, size_range
 
 # The settings that may change between runs in one folder.
 EXTENT = ("tables", "swap_pairs", "questions", "controls", "top", "stage_two", "heads", "benchmarks")
@@ -35,11 +35,15 @@ class Settings:
     reading: tuple[tuple[str, Any], ...] = ()
     """Options of `read_table`, for the files."""
     benchmarks: tuple[tuple[str, str], ...] = ()
+    values: Values = "typed"
 
     def __post_init__(self) -> None:
         size_range("rows", self.rows)
         size_range("columns", self.columns)
         check_choice("format", self.format, FORMATS)
+        check_choice("--values", self.values, get_args(Values))
+        if self.files and self.values != "typed":
+            raise InputError("--values is for generated tables, and your own keep theirs; drop --values or --from.")
         for name in ("tables", "controls", "questions", "swap_pairs"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"--{name.replace('_', '-')} must be at least 1; got {value}.")
@@ -58,7 +62,7 @@ class Settings:
         everything = asdict(self)
         return {
             name: everything[name]
-            for name in ("preset", "rows", "columns", "seed", "format", "chat", "files", "reading")
+            for name in ("preset", "rows", "columns", "seed", "format", "chat", "values", "files", "reading")
         }
 
 

@@ -6,24 +6,32 @@ from cellmech.study.plan import plan
 from cellmech.study.settings import settings_for
 
 
-def test_every_study_names_the_mechanism_and_the_mixed_control_is_on_request():
-    def planned(preset, *only):
-        return [step.name for step in plan(settings_for(preset), only) if "mechanism" in step.name]
+def test_every_study_names_the_mechanism():
+    def planned(preset):
+        return [step.name for step in plan(settings_for(preset)) if "mechanism" in step.name]
 
-    assert planned("quick") == ["column-mechanism", "row-mechanism"]
-    assert planned("quick", "mechanism", "mixed") == planned("paper")
-    assert planned("paper")[2:] == ["mixed-column-mechanism", "mixed-row-mechanism"]
+    assert planned("quick") == planned("paper") == ["column-mechanism", "row-mechanism"]
 
 
 @pytest.mark.slow
 def test_the_finding_is_on_stdout_and_opens_the_report(study, wired_folder, tmp_path):
-    status, out, _ = study("--only", "mechanism,mixed,noise", model=wired_folder("hybrid"))
-    finding, control, path = out.splitlines()
+    status, out, _ = study("--only", "mechanism,noise", model=wired_folder("hybrid"))
+    finding, path = out.splitlines()
     assert status == 0 and path == str(tmp_path / "run" / "report.html")
     assert finding.startswith("Columns are found by meaning (100% [") and ", and rows are found by position" in finding
-    assert control.startswith("On mixed values, it is unclear how columns are found (too few tables")
     page = (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
     assert page.index(finding) < page.index("does not show that the model counts") < page.index('id="verdicts"')
+
+
+@pytest.mark.slow
+def test_a_study_of_mixed_values_runs_every_step_on_them(study, wired_folder, tmp_path):
+    model = wired_folder("meaning")
+    status, out, err = study("--only", "mechanism", "--values", "mixed", model=model)
+    assert status == 0 and out.startswith("It is unclear how columns are found (too few tables")
+    accuracy = cm.load_run(tmp_path / "run")["accuracy"].data["accuracy"]
+    assert accuracy["group"].values.tolist() == ["mixed", "typed"] and accuracy[0] < 0.5 and accuracy[1] == 1
+    assert "--values mixed" in err[-1]
+    assert "its values is mixed, not typed" in study("--only", "mechanism", model=model)[2][-1]
 
 
 @pytest.mark.slow

@@ -10,7 +10,10 @@ from cellmech.study.step import CELL_LOCATION, Step
 def _accuracy(context: Context) -> Result:
     if context.settings.files:
         return measure_accuracy(context.model, {"your": context.examples})
-    return measure_accuracy(context.model, {"typed": context.examples, "mixed": context.generate(values="mixed")})
+    # The study's own kind of values comes first, since the claims' gate reads the first group.
+    own = context.settings.values
+    other = "mixed" if own == "typed" else "typed"
+    return measure_accuracy(context.model, {own: context.examples, other: context.generate(values=other)})
 
 
 def _cost(load: Load) -> float:

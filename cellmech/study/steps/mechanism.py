@@ -1,4 +1,4 @@
-"""How the model finds a column and a row: on the study's tables, and as a control on tables of mixed values."""
+"""How the model finds a column and a row."""
 
 from functools import partial
 
@@ -17,14 +17,10 @@ def _mechanism(axis: Axis, context: Context) -> Result:
     return find_mechanism(context.model, context.examples, axis, seed=context.settings.seed)
 
 
-def _on_mixed_values(axis: Axis, context: Context) -> Result:
-    return find_mechanism(context.model, context.generate(values="mixed"), axis, seed=context.settings.seed)
-
-
-def _cost(axis: Axis, load: Load, read: float) -> float:
+def _cost(axis: Axis, load: Load) -> float:
     # A patch is run from its layer on, which is half of the layers on average.
     patches = load.layers / 2 * (load.tail + 3 / load.lookup)
-    return load.lookups(load.tables, read + _FURTHER_PASSES[axis] + patches)
+    return load.lookups(load.tables, load.reread + _FURTHER_PASSES[axis] + patches)
 
 
 def _step(axis: Axis) -> Step:
@@ -33,23 +29,10 @@ def _step(axis: Axis) -> Step:
         f"How does the model find a {axis}?",
         partial(_mechanism, axis),
         reads=["tables"],
-        cost=lambda load: _cost(axis, load, load.reread),
+        cost=partial(_cost, axis),
         turn=5,
         paper=CELL_LOCATION,
     )
 
 
-def _control(axis: Axis) -> Step:
-    return Step(
-        f"mixed-{axis}-mechanism",
-        f"How does it find a {axis} among mixed values?",
-        partial(_on_mixed_values, axis),
-        reads=["tables"],
-        cost=lambda load: _cost(axis, load, read=1),
-        turn=6,
-        paper=CELL_LOCATION,
-        wanted=lambda settings: not settings.quick and not settings.files,
-    )
-
-
-STEPS = [_step("column"), _step("row"), _control("column"), _control("row")]
+STEPS = [_step("column"), _step("row")]
