@@ -8,12 +8,9 @@ from typing import Literal
 import xarray as xr
 
 from cellmech.errors import InconclusiveError, TooFewTablesError
-from cellmech.results.intervals import Interval, count_tables, interval
+from cellmech.results.intervals import FEWEST_TABLES, Interval, count_tables, interval
 
 Outcome = Literal["holds", "fails", "inconclusive", "not applicable"]
-
-# The intervals are shown to cover the truth from this many tables up.
-FEWEST_TABLES = 5
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ from cellmech.results.bounds import Cells
 
 ByExample = Float[np.ndarray, "example cell"]
 
+# The intervals are shown to cover the truth from this many tables up.
+FEWEST_TABLES = 5
+
 ENDINGS = ("", "_low", "_high")
 
 
@@ -51,6 +54,8 @@ def _examples_of_tables(values: xr.DataArray) -> csr_array:
 
 def count_tables(values: xr.DataArray) -> int:
     """Count the tables behind the cell that has fewest. A cell with no value at all is passed over."""
+    if not values.size:
+        return 0
     counts = (_examples_of_tables(values) @ flattened(values)[1] > 0).sum(0)
     return int(counts[counts > 0].min()) if counts.any() else 0
 

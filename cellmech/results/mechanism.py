@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from cellmech.results.intervals import interval
+from cellmech.results.intervals import FEWEST_TABLES, count_tables, interval
 from cellmech.results.result import Result
 from cellmech.tasks.axes import Axis
 
@@ -14,14 +14,8 @@ OUTCOMES = ("unchanged", "position", "name", "answer", "other")
 MOVED_OUTCOMES = (*OUTCOMES, "meaning")
 ADDRESSES = ["position", "name"]
 
-FEWEST_TABLES = 5
 # A layer counts as level with the best one if this many times as many tables show an address in it.
 LEVEL = 0.9
-
-
-def count_tables(values: xr.DataArray) -> int:
-    """Counts the tables that have a value."""
-    return len(set(values.dropna("example", how="all")["table"].to_numpy()))
 
 
 def _address_layer(won: xr.DataArray) -> int | None:
@@ -49,18 +43,18 @@ def _contest(won: xr.DataArray, unpatched: xr.DataArray, rivals: Sequence[str], 
     hits = {rival: won.sel(outcome=rival, drop=True) for rival in rivals}
     showing = []
     for rival in rivals:
-        gain = interval(hits[rival] - unpatched.sel(outcome=rival, drop=True))
-        if gain.low > 0 and interval(hits[rival]).low > chance:
+        gain = interval(hits[rival] - unpatched.sel(outcome=rival, drop=True), share=False)
+        if gain.low > 0 and interval(hits[rival], share=True).low > chance:
             showing.append(rival)
     for rival, other in (rivals, rivals[::-1]):
-        if rival in showing and interval(hits[rival] - hits[other]).low > 0:
+        if rival in showing and interval(hits[rival] - hits[other], share=False).low > 0:
             return [rival]
     return showing if len(showing) == len(rivals) else []
 
 
 def _percent(won: xr.DataArray, outcome: str) -> str:
-    value, low, high = interval(won.sel(outcome=outcome, drop=True))
-    return f"{value:.0%} [{100 * max(low, 0):.0f}, {100 * min(high, 1):.0f}]"
+    value, low, high = interval(won.sel(outcome=outcome, drop=True), share=True)
+    return f"{value:.0%} [{100 * low:.0f}, {100 * high:.0f}]"
 
 
 def _unclear(axis: Axis, layer: int | None, reason: str) -> dict[str, Any]:
@@ -96,7 +90,7 @@ def name_mechanism(data: xr.Dataset, axis: Axis, tried: int) -> dict[str, Any]:
     the `finding`. `tried` counts the tables that had room for the test, however they were answered.
     """
     last = data.sel(site=LAST_TOKEN, drop=True)
-    tables = len(set(data["table"].to_numpy()))
+    tables = count_tables(last["share_by_example"])
     if tables < FEWEST_TABLES:
         reason = f"too few tables: the model is right on {tables} of {tried}, and a verdict needs {FEWEST_TABLES}"
         return _unclear(axis, None, reason)

@@ -4,8 +4,7 @@ from typing import Literal, NamedTuple
 
 import xarray as xr
 
-from cellmech.results.intervals import Interval, interval
-from cellmech.results.mechanism import FEWEST_TABLES, count_tables
+from cellmech.results.intervals import FEWEST_TABLES, Interval, count_tables, interval
 from cellmech.results.result import Result
 from cellmech.results.stages import CELLS, Stages, summed_effect
 

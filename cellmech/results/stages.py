@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from cellmech.errors import InputError
-from cellmech.results.intervals import estimate
-from cellmech.results.mechanism import FEWEST_TABLES, LAST_TOKEN, count_tables
+from cellmech.results.intervals import FEWEST_TABLES, count_tables, estimate
+from cellmech.results.mechanism import LAST_TOKEN
 from cellmech.results.result import Result, check_same_model
 
 CELLS = [8, 10]

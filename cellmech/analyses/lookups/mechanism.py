@@ -150,7 +150,7 @@ def _shares(prefix: str, winner: xr.DataArray, logit: xr.DataArray, dim: str) ->
     won = (winner == logit[dim]).where(winner != "").transpose(*logit.dims)
     patched = {"layer": slice(0, None)}
     return {
-        **estimate(f"{prefix}share", won.sel(patched)),
+        **estimate(f"{prefix}share", won.sel(patched), share=True),
         f"{prefix}winner": winner.sel(patched),
         f"{prefix}logit": logit.sel(patched),
         f"{prefix}unpatched": won.sel(layer=-1, drop=True),

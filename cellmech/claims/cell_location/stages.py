@@ -6,17 +6,16 @@ rests on either of those alone, since it could not fail.
 
 import numpy as np
 import xarray as xr
-from scipy.stats import binomtest
 
 from cellmech.claims.common import held_out, over, third
-from cellmech.claims.verdicts import Check, above, below, claim, measure
+from cellmech.claims.verdicts import Check, above, below, claim, measure, require
 from cellmech.errors import InconclusiveError
 from cellmech.results.heads import MOVER_ATTENDS, MOVER_EFFECT, likely_movers
 from cellmech.results.intervals import Interval
 from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN, QUESTION
 from cellmech.results.paradigms import CARRYING, cells_at_their_peak
 from cellmech.results.result import Result
-from cellmech.results.saved_run import STAGE_MAP, STAGE_TEST, Evidence
+from cellmech.results.saved_run import STAGE_MAP, Evidence
 from cellmech.results.stages import CELLS, HEADERS, summed_effect
 
 _ASKED = {"column": 12, "row": 14}
@@ -32,10 +31,20 @@ def _followed(evidence: Evidence, name: str) -> Result:
     """
     result = evidence[name]
     gap = result.data["clean_logit_diff_by_example"] - result.data["corrupt_logit_diff_by_example"]
-    pairs = gap.size + sum("gap" in reason for reason in result.excluded.values())
-    if measure(gap).low <= 1 or binomtest(gap.size, pairs).proportion_ci().low <= 0.5:
-        raise InconclusiveError(f"the answer is not shown to follow the corruption in {name}")
+    reason = f"the answer is not shown to follow the corruption in {name}"
+    require(above("gap", gap, 1), reason)
+    gapless = [example for example, why in result.excluded.items() if "gap" in why]
+    tables = [*gap["table"].to_numpy(), *gapless]
+    moved = xr.DataArray(np.arange(len(tables)) < gap.size, {"table": ("example", tables)}, "example")
+    require(above("pairs with a gap", moved, 0.5), reason)
     return result
+
+
+def _donors(evidence: Evidence, axis: str) -> xr.Dataset:
+    """Returns the mechanism test's data, if it has enough tables. Without them Stage III may begin too early."""
+    data = evidence[f"{axis}-mechanism"].data
+    measure(data["unpatched"].sel(site=LAST_TOKEN, outcome="unchanged"))
+    return data
 
 
 def _held_by_the_name(evidence: Evidence, axis: str) -> list[Check]:
@@ -78,17 +87,15 @@ def _no_stage_two(evidence: Evidence) -> Check:
 
 
 def _at_the_last_token(evidence: Evidence, axis: str) -> list[Check]:
-    """Checks the layers after Stage III's first block. A thinned swap map may have none, and an old run no donors."""
+    """Checks the layers after Stage III's first block, of which a thinned swap map may have none."""
     result, late = _followed(evidence, f"stages-{axis}-swap"), evidence.stages.moving[1:]
-    mechanism, checks = evidence.get(f"{axis}-mechanism"), []
-    if mechanism is None or result.data["layer"].isin(list(late)).any():
+    copied = over(_donors(evidence, axis)["absent_share_by_example"].sel(outcome="answer"), late)
+    checks = [above("the last token gives its answer in a table that lacks it, Stage III", copied, 0.5, share=True)]
+    if result.data["layer"].isin(list(late)).any():
         last, weight = result.data["end_effect_by_example"].sel(part=LAST_TOKEN), result.data["weight"]
         table = summed_effect(result, CELLS + HEADERS[axis])
-        checks.append(above("effect at the last token, Stage III", over(last, late), 0.5, weight))
+        checks.append(above("effect at the last token", over(last, late), 0.5, weight))
         checks.append(below("effect at the headers and cells", over(table, late), 0.25, weight))
-    if mechanism is not None:
-        copied = over(mechanism.data["absent_share_by_example"].sel(outcome="answer"), late)
-        checks.append(above("the last token gives its answer in a table that lacks it, Stage III", copied, 0.5))
     return checks
 
 
@@ -101,13 +108,12 @@ def stage_one_in_the_question(evidence: Evidence) -> list[Check]:
 @claim("CL 3.1, Figure 2", "the effect moves from headers to the cell in layers 16-22")
 def stage_two_in_the_cells(evidence: Evidence) -> list[Check]:
     """In a band of middle layers the headers have been read, and the answer is still in the cells."""
-    stages = evidence.stages
+    stages, donors = evidence.stages, _donors(evidence, "column")
     if not stages.locating:
         return [_no_stage_two(evidence)]
-    passed_on = _passed_on(evidence, "column")
-    won = evidence[STAGE_TEST].data["share_by_example"].sel(site=QUESTION, outcome=ADDRESSES)
-    addressed = over(won.sum("outcome", skipna=False), stages.located)
-    return [passed_on, above("another question's address picks a cell of this table, Stage II", addressed, 0.5)]
+    won = donors["share_by_example"].sel(site=QUESTION, outcome=ADDRESSES).sum("outcome", skipna=False)
+    label = "another question's address picks a cell of this table, Stage II"
+    return [_passed_on(evidence, "column"), above(label, over(won, stages.located), 0.5, share=True)]
 
 
 @claim("CL 3.1, Figure 2", "from layer 23 the answer is at the last token")
@@ -139,7 +145,10 @@ def cells_carry_their_header_names(evidence: Evidence) -> list[Check]:
 
 def _is_mover(data: xr.Dataset) -> Interval:
     """Applies CL's rule to one head. The value says whether it passes, and the bounds whether it must and may."""
-    effect, attends = measure(data["effect_by_example"], data["weight"]), measure(data["attends_by_example"])
+    effect, attends = (
+        measure(data["effect_by_example"], data["weight"]),
+        measure(data["attends_by_example"], share=True),
+    )
     return Interval(*(float(e > MOVER_EFFECT and a > MOVER_ATTENDS) for e, a in zip(effect, attends, strict=True)))
 
 
@@ -165,6 +174,7 @@ def mover_heads_copy_the_cell(evidence: Evidence) -> list[Check]:
 def movers_act_in_stage_three(evidence: Evidence) -> list[Check]:
     """The heads that bring the cell to the last token act in Stage III, rather than before it."""
     data = _followed(evidence, "mover-bands").data
+    _donors(evidence, "column")
     effect, weight = data["effect_by_example"], data["weight"]
     lead = effect.sel(band="movers in Stage III", drop=True) - effect.sel(band="earlier movers", drop=True)
     return [

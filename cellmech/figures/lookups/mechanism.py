@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 import xarray as xr
 
 from cellmech.figures.charts import COLOURS, View, canvas, layer_span, literal, translucent
-from cellmech.results.intervals import interval
-from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN, count_tables
+from cellmech.results.intervals import count_tables, interval
+from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN
 from cellmech.results.result import Result
 from cellmech.tables.table import Table
 from cellmech.tasks.axes import Axis
@@ -175,7 +175,7 @@ def table_interventions(noise: Result) -> list[str]:
         f"Accuracy is {float(plain.mean()):.0%} on the plain table, {float(delimiters.mean()):.0%} with extra "
         f"delimiters before the cell, and {float(filler.mean()):.0%} with filler of equal length"
     )
-    if interval(filler - delimiters).low > 0:
+    if interval(filler - delimiters, share=False).low > 0:
         return [f"{numbers}, so the model relies on the delimiters to tell which column a cell is in."]
     return [f"{numbers}, which does not show that the model counts delimiters."]
 
