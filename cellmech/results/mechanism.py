@@ -92,7 +92,7 @@ def name_mechanism(data: xr.Dataset, axis: Axis, tried: int) -> dict[str, Any]:
     last = data.sel(site=LAST_TOKEN, drop=True)
     tables = count_tables(last["share_by_example"])
     if tables < FEWEST_TABLES:
-        reason = f"too few tables: the model is right on {tables} of {tried}, and a verdict needs {FEWEST_TABLES}"
+        reason = f"too few tables: the model gets both prompts right on {tables} of {tried}, and needs {FEWEST_TABLES}"
         return _unclear(axis, None, reason)
     layer = _address_layer(last["share_by_example"])
     if layer is None:

@@ -30,7 +30,7 @@ class Stages(NamedTuple):
 
     @property
     def located(self) -> range:
-        """The residual streams after Stage I and before Stage III has acted: Stage II's inputs, and its output."""
+        """These are the residual streams after Stage I and before Stage III: Stage II's inputs, and its output."""
         return range(self.locating.start, self.locating.stop + 1)
 
 

@@ -41,12 +41,12 @@ class Posed:
 
     @property
     def last(self) -> range:
-        """The prompt's last token, and any that were appended to it."""
+        """These are the positions of the prompt's last token, and of any that were appended to it."""
         return range(self.opening - 1, len(self.tokens))
 
     @property
     def question(self) -> range:
-        """The tokens from the first asked name to the end, or to the question's end where the table follows it."""
+        """These run from the first asked name to the end, or to the question's end where the table follows it."""
         start = self.tokens.touching(("column", self.example.cell[1])).start
         if self.example.question_first:
             return range(start, self.tokens.touching("question").stop)

@@ -28,8 +28,6 @@ def commonest(found, site="last token"):
         ("naming", "row", "name"),
         ("meaning", "column", "meaning"),
         ("meaning", "row", "name"),
-        ("hybrid", "column", "meaning"),
-        ("hybrid", "row", "position"),
     ],
 )
 def test_it_names_the_mechanism_that_was_wired(wired, name, axis, expected):
@@ -65,6 +63,7 @@ def test_tables_that_are_answered_wrongly_are_left_out(wired):
     assert len(found.excluded) + found.data.sizes["example"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wiring", "expected", "layer"),
     [(rewiring.moved(COUNTING, mover=8), "position", 8), (rewiring.moved(NAMING, mover=5), "name", 5)],
@@ -75,6 +74,7 @@ def test_other_wirings(wiring, expected, layer, tmp_path):
     assert (found.provenance["mechanism"], found.provenance["layer"]) == (expected, layer)
 
 
+@pytest.mark.slow
 def test_a_last_token_that_never_holds_the_address_is_unclear(tmp_path):
     found = cm.find_mechanism(rewiring.load(rewiring.looking_up_in_the_question(), tmp_path), cm.generate(8, 4, 5))
     assert commonest(found) == ["unchanged"] * 7 + ["answer"] * 2

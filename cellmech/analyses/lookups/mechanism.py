@@ -5,7 +5,7 @@ The test is after Gur-Arieh, Geva and Geiger (arXiv 2510.06182).
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
@@ -129,7 +129,10 @@ def _read_out(runner: Runner, design: Design, sweep: _Sweep, patched: Sequence[T
 def _measure(runner: Runner, designs: Sequence[Design], sites: Sequence[str]) -> list[Measured]:
     batch = _Batch(runner, designs)
     sweeps = [_sweeps(batch, design, sites) if batch.is_usable(design) else [] for design in designs]
-    patched = iter(runner.run([run for own in sweeps for sweep in own for run in sweep.runs]))
+    runs = []
+    for sweep in chain.from_iterable(sweeps):
+        runs += sweep.runs
+    patched = iter(runner.run(runs))
     measured: list[Measured] = []
     for design, own in zip(designs, sweeps, strict=True):
         right = [batch.is_right(design.main.recipient), batch.is_right(design.main.donor)]
@@ -166,9 +169,9 @@ def _variables(records: Records, layers: range, sites: Sequence[str], controls: 
         return winner, _stacked(records, f"{name} logit", np.nan, layer=runs, outcome=MOVED_OUTCOMES)
 
     by_site = xr.DataArray(list(sites), dims="site")
-    winner, logit = (
-        xr.concat(part, by_site).transpose("example", ...) for part in zip(*map(swept, sites), strict=True)
-    )
+    winners, logits = zip(*map(swept, sites), strict=True)
+    winner = xr.concat(winners, by_site).transpose("example", ...)
+    logit = xr.concat(logits, by_site).transpose("example", ...)
     variables = _shares("", winner, logit.sel(outcome=list(OUTCOMES)), "outcome")
     if "absent" in controls:
         winner, logit = swept("absent")

@@ -65,13 +65,13 @@ def _stage_note(protocol: Protocol, settings: Settings) -> str:
 def _stage_cost(change: Axis, protocol: Protocol, load: Load) -> float:
     # A patch is run from its layer on, which is half of the layers on average.
     depth = load.layers / 2
+    pairs = min(load.tables, _pair_limit(load.settings, protocol) or load.tables)
     if protocol == "question":
-        pairs = load.swaps if load.settings.quick else load.tables
         return load.lookups(pairs, load.reread + 3 * depth * load.tail)
-    passes = depth * (1.7 if load.settings.quick else 6)
+    passes = depth * (1.7 if _is_thinned(load.settings, protocol) else 6)
     if protocol == "question-first":
         passes *= 1.5
-    return load.sweeps(load.swaps, passes, change, protocol)
+    return load.sweeps(pairs, passes, change, protocol)
 
 
 def _stage_step(change: Axis, protocol: Protocol) -> Step:
