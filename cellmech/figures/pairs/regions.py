@@ -44,6 +44,12 @@ def _labelled_columns(result: Result) -> xr.Dataset:
     return xr.Dataset(variables, {"layer": data["layer"], "region": labels})
 
 
+def _headers_fade_at(result: Result) -> int | None:
+    """Returns the layer of the map at which Stage I ends, if the map has one."""
+    read = headers_read_by(result)
+    return read if read in result.data["layer"].to_numpy() else None
+
+
 def _stage_map(result: Result) -> dict[str, go.Figure]:
     data = _labelled_columns(result)
     change, protocol = result.settings["change"], result.settings["protocol"]
@@ -55,7 +61,7 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
         figure.add_vrect(-0.5, before - 0.5, fillcolor="#f3f3f3", opacity=0.85, line_width=0)
         text = "zero by causality:<br>these tokens come before the change"
         figure.add_annotation(x=(before - 1) / 2, y=0.5, yref="paper", text=text, showarrow=False, font_color=GREY)
-    if (read := headers_read_by(result)) in data["layer"].to_numpy():
+    if read := _headers_fade_at(result):
         edge = (read + int(data["layer"].where(data["layer"] < read).max())) / 2
         line = {"color": "#333", "width": 1, "dash": "dot"}
         figure.add_hline(edge, line=line, annotation_text="the headers have been read", annotation_position="top left")
@@ -71,7 +77,7 @@ def _stage_finding(result: Result) -> str:
             name = label.partition(" · ")[2]
             strong.append(f"{name} ({layer_span(range(layers[0], layers[-1] + 1))})")
     text = f"The effect passes 0.25 at: {'; '.join(strong)}." if strong else "No patch has an effect above 0.25."
-    if (read := headers_read_by(result)) in data["layer"].to_numpy():
+    if read := _headers_fade_at(result):
         text += f" The swapped headers' effect has fallen below half its peak by layer {read}."
     if moved := len(result.provenance["retargeted"]):
         text += f" To make a pair line up, the question was moved to another cell in {moved} of the tables."
