@@ -45,7 +45,7 @@ def test_the_claims_about_stages_can_fail_where_the_boundaries_are_wrong(command
 
     assert outcomes("stage-two-in-the-cells", "movers-act-in-stage-three") == {"fails"}
     later = "stage-two-in-the-cells", "stage-three-at-the-last-token", "rows-pass-the-same-stages"
-    run.stage_two = range(1, 2)
+    run.stage_two = range(2, 3)
     assert outcomes(*later) == {"fails"}
     run.stage_two = None
     assert outcomes("stage-one-in-the-question", *later) == {"holds"}
