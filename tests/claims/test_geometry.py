@@ -44,8 +44,8 @@ def model(wired, tmp_path_factory):
 @pytest.fixture(scope="module")
 def study(model):
     @cache
-    def run(name):
-        evidence = UnsavedStudy(model(name), settings_for())
+    def run(name, **changes):
+        evidence = UnsavedStudy(model(name), settings_for(**changes))
         evidence.stage_two = STAGE_TWO
         return evidence
 
@@ -101,11 +101,12 @@ def test_the_true_coordinate_heads_come_first_at_both_places(study):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("step", ["steering", "mixed-steering"])
-def test_a_linear_index_is_steered_exactly_and_the_papers_setting_comes_too_late(study, step):
-    steered = study("counting")[step]
+@pytest.mark.parametrize("changes", [{}, {"values": "mixed"}], ids=["typed", "mixed"])
+def test_a_linear_index_is_steered_exactly_and_the_papers_setting_comes_too_late(study, changes):
+    run = study("counting", **changes)
+    steered = run["steering"]
     assert steered.settings["alpha"] == 1 and steered.settings["layers"] in ([2], [3])
-    assert not set(steered.data["table"].values) & set(study("counting")[f"{step}-vectors"].data["table"].values)
+    assert not set(steered.data["table"].values) & set(run["steering-vectors"].data["table"].values)
     data = steered.data.sel(vector=["unit", "direct", "composed"])
     assert (data["moved"] == 1).all() and abs(data["effect"] - 1).max() < 0.01
     assert abs(steered.data["effect"].sel(vector="unit in Stage II")).max() < 0.01

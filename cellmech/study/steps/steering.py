@@ -1,6 +1,5 @@
 """Fitting shift vectors and choosing where to add them on some wide tables, and steering others with them (CL 5)."""
 
-from functools import partial
 from statistics import mean
 
 from cellmech.analyses.lookups.shift_vectors import fit_shift_vectors
@@ -12,7 +11,6 @@ from cellmech.study.context import Context
 from cellmech.study.costs import Load
 from cellmech.study.settings import Settings
 from cellmech.study.step import CELL_LOCATION, Step
-from cellmech.tables.generator import Values
 from cellmech.tasks.lookup import Lookup
 
 # A shift of 6 needs 7 value columns beside the key.
@@ -24,13 +22,13 @@ FEWEST_QUICK_TABLES = 8
 PAPER_ALPHAS = (0.5, 1, 2, 4, 8, 16)
 
 
-def _wide(context: Context, n: int, columns: int, seed: int, values: Values) -> list[Lookup]:
+def _wide(context: Context, n: int, columns: int, seed: int) -> list[Lookup]:
     """Generates tables of at least `columns` columns. Where they had to be widened, they get the fewest rows."""
     low, high = (max(columns, bound) for bound in context.settings.columns)
     rows = context.settings.rows
     if high == columns:
         rows = (rows[0], rows[0])
-    return context.generate(n=n, rows=rows, columns=(low, high), seed=seed, values=values)
+    return context.generate(n=n, rows=rows, columns=(low, high), seed=seed)
 
 
 def _fitting_tables(settings: Settings) -> int:
@@ -51,9 +49,9 @@ def _steered_columns(settings: Settings) -> int:
     return QUICK_STEERED_COLUMNS if settings.quick else COLUMNS
 
 
-def _shift_vectors(values: Values, context: Context) -> Result:
+def _shift_vectors(context: Context) -> Result:
     settings = context.settings
-    tables = _wide(context, _fitting_tables(settings), COLUMNS, settings.seed + 1, values)
+    tables = _wide(context, _fitting_tables(settings), COLUMNS, settings.seed + 1)
     return fit_shift_vectors(context.model, tables, trials=_trials(settings))
 
 
@@ -71,14 +69,14 @@ def _stage_two(context: Context) -> range | None:
         return None
 
 
-def _steering(values: Values, vectors: str, context: Context) -> Result:
+def _steering(context: Context) -> Result:
     settings = context.settings
-    examples = _wide(context, _steered_tables(settings), _steered_columns(settings), settings.seed, values)
+    examples = _wide(context, _steered_tables(settings), _steered_columns(settings), settings.seed)
     farthest = 2 if settings.quick else 4
     return steer(
         context.model,
         examples,
-        context.result(vectors),
+        context.result("steering-vectors"),
         shifts=[shift for shift in range(-farthest, farthest + 1) if shift and _has_room(examples, shift)],
         alphas=() if settings.quick else PAPER_ALPHAS,
         compositions=1 if settings.quick else None,
@@ -106,39 +104,27 @@ def _steering_note(settings: Settings) -> str:
     return note
 
 
-def _steps(values: Values, name: str, title_end: str) -> list[Step]:
-    """Makes the two steps for one kind of values. The quick study runs those for mixed values only when asked."""
-    vectors = f"{name}-vectors"
-
-    def wanted(settings: Settings) -> bool:
-        return values == "typed" or not settings.quick
-
-    return [
-        Step(
-            vectors,
-            f"Shift vectors, and where to add them{title_end}",
-            partial(_shift_vectors, values),
-            reads=["tables"],
-            cost=_vectors_cost,
-            turn=140,
-            paper=CELL_LOCATION,
-            wanted=wanted,
-            revision=2,
-        ),
-        Step(
-            name,
-            f"Steering the column{title_end}",
-            partial(_steering, values, vectors),
-            reads=["tables", "swap_pairs", "stage_two"],
-            cost=_steering_cost,
-            turn=140,
-            needs=(vectors, *STAGE_SOURCES),
-            paper=CELL_LOCATION,
-            note=_steering_note,
-            wanted=wanted,
-            revision=2,
-        ),
-    ]
-
-
-STEPS = [*_steps("typed", "steering", ""), *_steps("mixed", "mixed-steering", ", with mixed values")]
+STEPS = [
+    Step(
+        "steering-vectors",
+        "Shift vectors, and where to add them",
+        _shift_vectors,
+        reads=["tables"],
+        cost=_vectors_cost,
+        turn=140,
+        paper=CELL_LOCATION,
+        revision=2,
+    ),
+    Step(
+        "steering",
+        "Steering the column",
+        _steering,
+        reads=["tables", "swap_pairs", "stage_two"],
+        cost=_steering_cost,
+        turn=140,
+        needs=("steering-vectors", *STAGE_SOURCES),
+        paper=CELL_LOCATION,
+        note=_steering_note,
+        revision=2,
+    ),
+]
