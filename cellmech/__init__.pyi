@@ -21,10 +21,10 @@ from .analyses.pairs.head_search import search_heads as search_heads
 from .analyses.pairs.heads import patch_heads as patch_heads
 from .analyses.pairs.regions import patch_regions as patch_regions
 from .analyses.pairs.regions import show_regions as show_regions
-from .analyses.questions.attention import follow_attention as follow_attention
 from .analyses.questions.attention import measure_attention as measure_attention
 from .analyses.questions.attention import rank_table_heads as rank_table_heads
 from .analyses.questions.attention_answers import match_attention as match_attention
+from .analyses.questions.attention_case import follow_attention as follow_attention
 from .analyses.questions.depth import measure_depth as measure_depth
 from .analyses.questions.experts import find_experts as find_experts
 from .analyses.questions.experts import reroute_experts as reroute_experts

@@ -9,7 +9,7 @@ from support.plain_answers import CLOSE, LIMITS, QUESTIONS, Plain, captured
 from support.questions import FACT, OPEN, SHORT, SUM
 
 import cellmech as cm
-from cellmech.analyses.questions.attention import follow_attention, measure_attention, rank_table_heads
+from cellmech.analyses.questions.attention import measure_attention, rank_table_heads
 from cellmech.analyses.questions.attention_answers import match_attention
 from cellmech.analyses.questions.readouts import gathered_values, source_membership
 from cellmech.engine.runner import Runner
@@ -68,15 +68,6 @@ def test_the_system_prompts_contribution_is_that_of_the_tokens_before_the_table(
         gathered = torch.einsum("hqk,khw->qhw", torch.from_numpy(plain.weights[layer, ..., :before]), values)
         written = gathered.flatten(1) @ attentions[layer].o_proj.weight.T
         assert_allclose(found[layer], written.norm(dim=-1).mean() / heads, **CLOSE)
-
-
-def test_the_grid_holds_each_cells_attention(llama, reference_of):
-    data = follow_attention(llama, QUESTIONS[0], limits=LIMITS).data
-    plain = Plain(llama, reference_of("llama"), QUESTIONS[0])
-    for row, column in [(-1, 1), (1, 0)]:
-        expected = plain.weights[..., plain.keys(("cell", row, column))].sum(-1).mean(1)
-        assert_allclose(data["attention"].sel(row=row, column=column), expected, **CLOSE)
-    assert data["text"].sel(row=1, column=0) == QUESTIONS[0].table.rows[1][0]
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,11 @@ from cellmech.results.records import RecordStore
 from cellmech.results.saved_run import Evidence
 from cellmech.study import questions
 from cellmech.study.context import Context
+from cellmech.study.plan import STEPS
 from cellmech.study.settings import settings_for
-from cellmech.study.steps import closer_look as study
 from cellmech.tasks.questions import Limits
+
+QUESTION_STEPS = [step for step in STEPS.values() if step.paper == "closer-look"]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def random_run(model_of, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, working_in(Workspace(Runner(model), RecordStore(folder))):
         patch.setattr(questions, "QUICK_LIMITS", Limits(2, 3))
         patch.setattr(observing, "_record", lambda *given: observed.append(given[1].posed.id) or record(*given))
-        for step in study.STEPS:
+        for step in QUESTION_STEPS:
             step.perform(context).save(folder / "result.nc")
             results.results[step.name] = cm.load_result(folder / "result.nc")
     return SimpleNamespace(results=results, settings=settings), observed
@@ -53,7 +55,7 @@ def test_experts_are_avoided_on_tables_that_did_not_choose_them(random_run):
     assert chosen == sorted(np.argsort(-others.sel(layer=layer).to_numpy())[:2])
 
 
-@pytest.mark.parametrize("step", study.STEPS, ids=lambda step: step.name)
+@pytest.mark.parametrize("step", QUESTION_STEPS, ids=lambda step: step.name)
 def test_every_result_is_drawn_and_described(step, random_run):
     context, _ = random_run
     result = context.results[step.name]

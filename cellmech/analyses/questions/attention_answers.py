@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Bool, Float
 
-from cellmech.analyses.questions.observing import begin, observe, outcome_measures
+from cellmech.analyses.questions.observing import begin, observe, response_measures
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import InputError
 from cellmech.results.intervals import as_variables, estimate
@@ -143,5 +143,5 @@ def match_attention(
         | estimate("focus", focus)
         | estimate("focus_chance", shares("cell_tokens", "answer"))
         | as_variables("auroc", "signal", areas)
-        | outcome_measures(outcome)
+        | response_measures(outcome)
     )

@@ -2,10 +2,11 @@
 
 import xarray as xr
 
-from cellmech.analyses.questions.observing import begin, by_task, observe, outcome_measures, side_by_side
+from cellmech.analyses.questions.observing import begin, observe, response_measures
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
+from cellmech.results.joining import join_along, join_tasks
 from cellmech.results.result import Result
 from cellmech.results.statistics import drawn_means, summarise
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
@@ -48,14 +49,15 @@ def measure_depth(
     tasks = dict(zip(styles, observe(analysis, *variants), strict=True))
     if maths:
         (tasks["maths"],) = observe(analysis, [pose(one, limits=limits) for one in maths], tables=False)
-    kl, overlap = (
-        by_task({task: records.stack(name, layer=analysis.layers) for task, records in tasks.items()})
-        for name in ("kl", "top_overlap")
-    )
+
+    def by_task(name: str) -> xr.DataArray:
+        return join_tasks({task: records.stack(name, layer=analysis.layers) for task, records in tasks.items()})
+
+    kl, overlap = by_task("kl"), by_task("top_overlap")
     settled = {"overlap": drawn_means(overlap) > overlap_threshold, "kl": drawn_means(kl) < kl_threshold}
-    depth = first_layer(side_by_side("rule", settled)).where(drawn_means(kl).notnull().all("layer"))
+    depth = first_layer(join_along("rule", settled)).where(drawn_means(kl).notnull().all("layer"))
     gap = summarise("depth_gap", depth - depth.sel(task="maths", drop=True), kl, step=1) if maths else {}
-    counts = {task: outcome_measures(records.stack("outcome"))["count"] for task, records in tasks.items()}
+    counts = {task: response_measures(records.stack("outcome"))["count"] for task, records in tasks.items()}
     curves = estimate("top_overlap", overlap) | estimate("kl", kl)
     depths = summarise("depth", depth, kl, (0, analysis.layers[-1]), step=1)
-    return analysis.result(curves | depths | gap | {"count": side_by_side("task", counts)})
+    return analysis.result(curves | depths | gap | {"count": join_along("task", counts)})

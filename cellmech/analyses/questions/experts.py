@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.questions.interventions import answer_under
-from cellmech.analyses.questions.observing import begin, by_task, observe
+from cellmech.analyses.questions.observing import begin, observe
 from cellmech.analyses.questions.readouts import count_experts
 from cellmech.engine.backends.adapter import Experts, Model
 from cellmech.engine.edits import Edit, by_layer
@@ -19,6 +19,7 @@ from cellmech.errors import InputError, NotApplicableError, check_choice
 from cellmech.results.experts import drawn_overlap, most_used
 from cellmech.results.heads import matched_random
 from cellmech.results.intervals import estimate
+from cellmech.results.joining import join_tasks
 from cellmech.results.records import Records
 from cellmech.results.result import Result
 from cellmech.results.statistics import drawn_means, entropy, summarise
@@ -67,7 +68,7 @@ def find_experts(
     if maths:
         (problems,) = observe(analysis, [pose(one, limits=limits) for one in maths], tables=False)
         tasks["maths"] = _shares(problems, "wording_experts", experts)
-    share = by_task(tasks)
+    share = join_tasks(tasks)
     drawn = drawn_means(share)
     chosen = most_used(drawn.sel(task="tables", draw=0, drop=True), count)
     return analysis.result(

@@ -9,10 +9,11 @@ from jaxtyping import Float
 from sklearn.manifold import TSNE
 
 from cellmech.analyses.questions.attention import segment_ratio
-from cellmech.analyses.questions.observing import begin, observe, outcome_measures, side_by_side
+from cellmech.analyses.questions.observing import begin, observe, response_measures
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
+from cellmech.results.joining import join_along
 from cellmech.results.result import Result
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
 
@@ -65,12 +66,12 @@ def compare_formats(
     named, layers, records = dict(zip(formats, paired, strict=True)), analysis.layers, paired[0]
 
     def both(name: str, **coords: Sequence[int]) -> xr.DataArray:
-        return side_by_side("format", {form: own.stack(name, **coords) for form, own in named.items()})
+        return join_along("format", {form: own.stack(name, **coords) for form, own in named.items()})
 
     def states(layer: int) -> np.ndarray:
         return np.array([[row["hidden"][layer] for row in own.rows] for own in paired])
 
-    ratio = side_by_side("format", {form: segment_ratio(analysis, own) for form, own in named.items()})
+    ratio = join_along("format", {form: segment_ratio(analysis, own) for form, own in named.items()})
     distance = np.transpose([twin_distance(states(layer), records.tables) for layer in layers])
     shown = sorted({0, len(layers) // 2, len(layers) - 1})
     points = np.stack([_flattened(states(layer), seed) for layer in shown], axis=1)
@@ -80,7 +81,7 @@ def compare_formats(
         | estimate("even_entropy", size.copy(data=np.log(size)))
         | estimate("ratio", ratio.sel(segment="table", drop=True))
         | estimate("twin_distance", records.array(distance, layer=layers))
-        | outcome_measures(both("outcome"))
+        | response_measures(both("outcome"))
         | {"tsne": records.array(points, drawn_layer=shown, format=formats, axis=["x", "y"])}
     )
 
@@ -96,15 +97,15 @@ def compare_reasoning(
     named = dict(zip(STYLES, observe(analysis, *variants), strict=True))
 
     def by_style(answer_only: bool) -> xr.DataArray:
-        return side_by_side("style", {style: segment_ratio(analysis, own, answer_only) for style, own in named.items()})
+        return join_along("style", {style: segment_ratio(analysis, own, answer_only) for style, own in named.items()})
 
     ratios = {"all tokens": by_style(answer_only=False), "final answer": by_style(answer_only=True)}
-    ratio = side_by_side("steps", ratios).sel(segment="table", drop=True)
-    outcome = side_by_side("style", {style: own.stack("outcome") for style, own in named.items()})
-    response = side_by_side("style", {style: own.stack("response") for style, own in named.items()})
+    ratio = join_along("steps", ratios).sel(segment="table", drop=True)
+    outcome = join_along("style", {style: own.stack("outcome") for style, own in named.items()})
+    response = join_along("style", {style: own.stack("response") for style, own in named.items()})
     gain = ratio.sel(style="chain of thought", drop=True) - ratio.sel(style="direct", drop=True)
     return analysis.result(
-        estimate("ratio", ratio) | estimate("gain", gain) | outcome_measures(outcome) | {"response": response}
+        estimate("ratio", ratio) | estimate("gain", gain) | response_measures(outcome) | {"response": response}
     )
 
 
@@ -124,12 +125,12 @@ def compare_designs(
     def in_every_design(name: str) -> xr.DataArray:
         by_format = {}
         for form in formats:
-            by_format[form] = side_by_side("style", {style: observed[form, style].stack(name) for style in STYLES})
-        return side_by_side("format", by_format)
+            by_format[form] = join_along("style", {style: observed[form, style].stack(name) for style in STYLES})
+        return join_along("format", by_format)
 
     outcome = in_every_design("outcome")
     right = (outcome == "right").astype(float)
     gain = right.sel(style="chain of thought", drop=True) - right.sel(style="direct", drop=True)
     return analysis.result(
-        outcome_measures(outcome) | estimate("gain", gain, share=False) | {"response": in_every_design("response")}
+        response_measures(outcome) | estimate("gain", gain, share=False) | {"response": in_every_design("response")}
     )

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from cellmech.analyses.mapping import Analysis, Measured
-from cellmech.analyses.questions.observing import Encoded, map_questions, outcome_measures, storable
+from cellmech.analyses.questions.observing import Encoded, map_questions, response_measures, storable
 from cellmech.engine.edits import Edit
 from cellmech.engine.generation import stream
 from cellmech.engine.trace import CACHE, Run, Trace
@@ -62,6 +62,6 @@ def answer_under(
         estimate("drop", right.sel(condition=UNTOUCHED, drop=True) - right, share=False)
         | estimate("changed", response != response.sel(condition=UNTOUCHED, drop=True))
         | estimate("divergence", records.stack("divergence", condition=names))
-        | outcome_measures(outcome)
+        | response_measures(outcome)
         | {"response": response}
     )

@@ -168,22 +168,8 @@ def observe(analysis: Analysis, *variants: Sequence[Posed], tables: bool = True)
     return map_questions(analysis, variants, measure, tables=tables, name="observations", key=key)
 
 
-def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
+def response_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
     """Estimate `accuracy`, in which a response with no final answer is wrong, and the `count` of each outcome."""
     outcomes = xr.DataArray(list(OUTCOMES), coords={"ending": list(OUTCOMES)})
     count = (outcome == outcomes).sum("example")
     return estimate("accuracy", outcome == "right") | {"count": count, "outcome": outcome}
-
-
-def side_by_side(dim: str, arrays: dict[str, xr.DataArray]) -> xr.DataArray:
-    """Join arrays of the same examples along a new, labelled dimension."""
-    return xr.concat(list(arrays.values()), dim).assign_coords({dim: list(arrays)})
-
-
-def by_task(arrays: dict[str, xr.DataArray]) -> xr.DataArray:
-    """Join arrays of different examples along a `task` dimension, missing where a task lacks an example."""
-    tables: dict[str, str] = {}
-    for values in arrays.values():
-        tables.update(zip(values["example"].to_numpy(), values["table"].to_numpy(), strict=True))
-    aligned = {task: values.drop_vars("table").reindex(example=list(tables)) for task, values in arrays.items()}
-    return side_by_side("task", aligned).assign_coords(table=("example", list(tables.values())))

@@ -8,12 +8,13 @@ import torch
 import xarray as xr
 
 from cellmech.analyses.mapping import Measured
-from cellmech.analyses.questions.observing import begin, side_by_side
+from cellmech.analyses.questions.observing import begin
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.errors import InputError
 from cellmech.results.heads import overlap
 from cellmech.results.intervals import estimate
+from cellmech.results.joining import join_along
 from cellmech.results.result import Head, Ranking, Result, check_same_model
 from cellmech.tasks.needles import Needle, hide_needles
 from cellmech.tasks.tokens import Tokens
@@ -80,7 +81,8 @@ def compare_retrieval_heads(retrieval: Ranking, others: Mapping[str, Ranking], *
     k = min(TOP_HEADS, max(1, scores.size // 4)) if top is None else top
     if not others:
         raise InputError("Give at least one ranking to compare the retrieval heads with.")
-    best, found, maps = [head for head in retrieval.top(k) if scores[head] > 0], {}, {}
+    best = [head for head in retrieval.top(k) if scores[head] > 0]
+    found, maps = {}, {}
     for name, other in others.items():
         check_same_model(other, retrieval.provenance["model"], f"The ranking {name!r}")
         maps[name] = other.data[other.ranked_by].transpose("layer", "head")
@@ -88,12 +90,12 @@ def compare_retrieval_heads(retrieval: Ranking, others: Mapping[str, Ranking], *
             raise InputError(f"The ranking {name!r} leaves out some layers; rank the heads of all of them.")
         chance = xr.DataArray(_same_layer_chance(best, other.top(k), scores.sizes["head"]))
         found[name] = overlap(retrieval, other, k, len(best)) | {"layer_chance": chance}
-    variables = {
-        measure: side_by_side("ranking", {name: own[measure] for name, own in found.items()}).where(bool(best))
-        for measure in next(iter(found.values()))
-    }
+    variables = {}
+    for measure in next(iter(found.values())):
+        by_ranking = {name: own[measure] for name, own in found.items()}
+        variables[measure] = join_along("ranking", by_ranking).where(bool(best))
     by_needle = retrieval.at(best or retrieval.top(k))[f"{retrieval.ranked_by}_by_example"].mean("rank")
-    variables |= estimate("top_score", by_needle) | {"importance": side_by_side("ranking", maps)}
+    variables |= estimate("top_score", by_needle) | {"importance": join_along("ranking", maps)}
     notes = {"settings": retrieval.settings | {"top": k}, "heads": [list(head) for head in best]}
     provenance = {key: value for key, value in retrieval.provenance.items() if key != "ranked_by"} | notes
     return Result("retrieval-overlap", xr.Dataset(variables), provenance)
