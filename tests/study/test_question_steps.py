@@ -10,6 +10,7 @@ from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.claims.closer_look.common import question_gate
 from cellmech.claims.registry import CLOSER_LOOK as CLAIMS
 from cellmech.engine.runner import Runner
+from cellmech.errors import InconclusiveError
 from cellmech.figures.registry import VIEWS
 from cellmech.results.records import RecordStore
 from cellmech.results.saved_run import Evidence
@@ -82,4 +83,5 @@ def test_no_claim_holds_on_a_random_model(name, random_run):
 
 
 def test_a_random_model_does_not_pass_the_gate(random_run):
-    assert "not shown to do the task" in question_gate(random_run[0].results)
+    with pytest.raises(InconclusiveError, match="not shown to do the task"):
+        question_gate(random_run[0].results)
