@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from cellmech.claims.verdicts import FEWEST_TABLES, Check
-from cellmech.errors import InconclusiveError
+from cellmech.errors import InconclusiveError, TooFewTablesError
 from cellmech.results.families import active_heads
 from cellmech.results.heads import share_in_layers
 from cellmech.results.intervals import Interval, stored_interval
@@ -64,7 +64,7 @@ def held_out(evidence: Evidence, name: str, heads: Sequence[tuple[int, int]]) ->
 def enough_tables(evidence: Evidence, name: str) -> None:
     """Makes the claim inconclusive unless the result was measured on enough tables for a verdict."""
     if (tables := len(set(evidence[name].data["table"].to_numpy()))) < FEWEST_TABLES:
-        raise InconclusiveError(f"measured on {tables} tables, and a verdict needs {FEWEST_TABLES}")
+        raise TooFewTablesError(tables, FEWEST_TABLES)
 
 
 def concentrated(evidence: Evidence, name: str, layers: range, stage: str) -> list[Check]:

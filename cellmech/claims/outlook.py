@@ -103,6 +103,8 @@ def growth_needed(check: Check) -> float:
 def _of_check(check: Check, watched: Watched) -> Outlook:
     if math.isnan(check.measured.low):
         return Outlook.unknown(f"“{check.label}” has no interval")
+    if check.values is None and not check.lead:
+        return Outlook.unknown(f"“{check.label}” moves in whole steps, and the next step would decide it")
     if math.isinf(growth := growth_needed(check)):
         return Outlook.hopeless(f"the estimate of “{check.label}” sits on its threshold")
     tables = () if check.values is None else check.values.dropna("example")["table"].to_numpy().tolist()

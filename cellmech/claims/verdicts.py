@@ -81,7 +81,7 @@ class Claim:
         try:
             checks = self.checks(cast(Evidence, watched))
         except (InconclusiveError, NoExamplesError, NotApplicableError) as error:
-            return self._stopped_by(error, evidence, watched, "what it builds on is missing in this model")
+            return self._stopped_by(error, evidence, watched, "even the estimate does not meet that condition")
         if (outcome := combine(checks)) != "inconclusive":
             return Verdict(self, outcome, checks)
         return Verdict(self, outcome, checks, "a check is undecided", outlook=of_checks(checks, watched))

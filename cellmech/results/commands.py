@@ -43,8 +43,9 @@ def _grown_for(run: SavedRun, name: str, result: Result, growth: float) -> dict[
         questions = math.ceil(growth * settings["questions"])
         # Questions about the user's files are the first of the lookups.
         return {"questions": questions, "tables": questions} if settings["files"] else {"questions": questions}
-    offered, most = result.data.sizes["example"] + len(result.excluded), settings["swap_pairs"]
-    if "swap_pairs" in reads and most and offered <= most:
+    most = settings["swap_pairs"]
+    # An analysis that used more examples than that was not thinned by it.
+    if "swap_pairs" in reads and most and result.data.sizes["example"] <= most:
         pairs = math.ceil(growth * most)
         # Some analyses take their pairs from the held-out half.
         return {"swap_pairs": pairs, "tables": 2 * pairs}

@@ -75,6 +75,7 @@ def test_more_tables_do_not_help_an_estimate_on_its_threshold():
     for threshold in (0.875, 0.87):
         assert "sits on its threshold" in claim_that(above("x", SEVEN_OF_EIGHT, threshold)).judge(ABLE).advice
     assert claim_that(Check("x", Interval(1, np.nan, np.nan), "above", 0)).judge(ABLE).outlook.helps is None
+    assert claim_that(Check("a count", Interval(0, 0, 2), "above", 0)).judge(ABLE).outlook.helps is None
 
 
 @pytest.mark.parametrize(
@@ -93,19 +94,30 @@ def test_too_few_tables_ask_for_enough():
 
 
 @pytest.mark.parametrize(
-    ("reads", "excluded", "expected"),
+    ("reads", "swap_pairs", "expected"),
     [
-        (["tables", "top"], 0, {"tables": 32 * 6}),
-        (["tables", "swap_pairs"], 4, {"swap_pairs": 12 * 6, "tables": 24 * 6}),
-        (["tables", "swap_pairs"], 24, {"tables": 32 * 6}),
-        (["questions"], 0, {"questions": 10 * 6}),
-        ([], 0, {}),
+        (["tables", "top"], 12, {"tables": 32 * 6}),
+        (["tables", "swap_pairs"], 12, {"swap_pairs": 12 * 6, "tables": 24 * 6}),
+        (["tables", "swap_pairs"], 4, {"tables": 32 * 6}),
+        (["questions"], 12, {"questions": 10 * 6}),
+        ([], 12, {}),
     ],
 )
-def test_the_setting_that_limits_the_analysis_is_the_one_that_grows(tmp_path, reads, excluded, expected):
-    settings = {"tables": 32, "swap_pairs": 12, "questions": 10, "files": []}
+def test_the_setting_that_limits_the_analysis_is_the_one_that_grows(tmp_path, reads, swap_pairs, expected):
+    settings = {"tables": 32, "swap_pairs": swap_pairs, "questions": 10, "files": []}
     run = SavedRun(tmp_path, {"settings": settings, "analyses": {"mine": {"reads": reads}}})
-    run.results = ABLE.results | {"mine": result(np.arange(8) < 7, excluded=dict.fromkeys(range(excluded), "why"))}
+    run.results = ABLE.results | {"mine": result(np.arange(8) < 7, excluded=dict.fromkeys(range(9), "no foil"))}
     verdict = Claim("mine", "", "", "", lambda run: [above("x", run["mine"].data["x_by_example"], 0.7)]).judge(run)
     assert verdict.to_json()["more_tables"] == {"help": True, "times": 6, "settings": expected}
     assert all(f"--{name.replace('_', '-')} {value}" in verdict.advice for name, value in expected.items())
+
+
+@pytest.mark.slow
+def test_the_study_that_is_asked_for_decides_a_claim_that_is_true_of_a_wired_model(command, tmp_path):
+    name = "filler-is-harmless"
+    study = ["study", "--model", "reference:counting", "--out", tmp_path, "--claim", name]
+    assert command(*study, "--tables", 6)[0] == 0
+    verdict = cm.claims.CLAIMS[name].judge(cm.load_run(tmp_path))
+    assert verdict.status == "inconclusive" and 12 <= verdict.outlook.settings["tables"] <= 24
+    assert command(*study, *verdict.advice.rstrip(".").split()[-2:])[0] == 0
+    assert cm.claims.CLAIMS[name].judge(cm.load_run(tmp_path)).status == "holds"

@@ -5,7 +5,7 @@ import math
 import xarray as xr
 
 from cellmech.claims.common import best_on_other_half, concentrated, held_out, listed, over, reused, within
-from cellmech.claims.verdicts import Check, above, below, claim
+from cellmech.claims.verdicts import Check, above, below, claim, require
 from cellmech.errors import InconclusiveError
 from cellmech.results.families import active_heads, are_active
 from cellmech.results.intervals import Interval
@@ -27,7 +27,7 @@ def _binds(evidence: Evidence, axis: str) -> list[Check]:
         # Then no model could pass, and failing would say nothing about this one.
         label = f"its gain over layer 0, where identical words already give {float(embedding.mean()):.2f}"
         gain = Check(label, Interval(gain.measured.value, math.nan, math.nan), "above", 0)
-    return [above(f"top-1 accuracy at layer {listed(peak)}", early, 0.9), gain]
+    return [above(f"top-1 accuracy at layer {listed(peak)}", early, 0.9, share=True), gain]
 
 
 @claim("CL 3.2, Figure 3a", "top-1 accuracy nears 1 in early layers")
@@ -95,8 +95,7 @@ def _zeroed(evidence: Evidence, name: str, axis: str) -> xr.Dataset:
     """
     data = evidence[name].data.sel(fill="zero", drop=True)
     attending = _attending(evidence, axis, active_heads(evidence.chosen(f"{axis}-alignment-heads"), evidence.top))
-    if attending.outcome != "holds":
-        raise InconclusiveError(f"no heads are shown to attend from the asked {axis} to its header ({attending})")
+    require(attending, f"no heads are shown to attend from the asked {axis} to its header ({attending})")
     return data
 
 
@@ -111,17 +110,18 @@ def _chosen_and_worst(harm: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
 def _beyond_random(chosen: xr.DataArray, worst: xr.DataArray, much: float) -> Check:
     """Checks that the chosen heads lose more than any random set. If both lose `much`, neither is shown to matter."""
     check = above("less the most harmful random set's", chosen - worst, 0)
-    if check.outcome != "holds" and min(float(chosen.mean()), float(worst.mean())) > much:
-        raise InconclusiveError(
+    if min(float(chosen.mean()), float(worst.mean())) > much:
+        require(
+            check,
             f"the model is too fragile to tell: zeroing these heads loses {float(chosen.mean()):.0%} of right "
-            f"answers, which is not shown to be worse than the {float(worst.mean()):.0%} lost to random heads"
+            f"answers, which is not shown to be worse than the {float(worst.mean()):.0%} lost to random heads",
         )
     return check
 
 
 def _collapses(evidence: Evidence, name: str, most: float) -> list[Check]:
     chosen, worst = _chosen_and_worst(_zeroed(evidence, name, "row")["lost_by_example"])
-    return [above("right answers lost", chosen, most), _beyond_random(chosen, worst, most)]
+    return [above("right answers lost", chosen, most, share=True), _beyond_random(chosen, worst, most)]
 
 
 @claim("CL 3.2, Figure 3b", "accuracy falls from 94% to 5%; random heads cost 14 points")
@@ -152,7 +152,7 @@ def _lost_without_column_heads(evidence: Evidence) -> tuple[xr.DataArray, xr.Dat
 def column_heads_are_not_needed(evidence: Evidence) -> list[Check]:
     """Zeroing the column alignment heads loses few right answers."""
     chosen, worst = _lost_without_column_heads(evidence)
-    harmless = below("right answers lost", chosen, LITTLE_HARM)
+    harmless = below("right answers lost", chosen, LITTLE_HARM, share=True)
     if harmless.outcome == "fails":
         # To fail is to call the heads needed, which takes the same control as it does for rows.
         return [harmless, _beyond_random(chosen, worst, LITTLE_HARM)]
@@ -179,6 +179,6 @@ def several_rows_fail_as_one_does(evidence: Evidence) -> list[Check]:
     misplaced = data["outcome"].isin(["wrong row", "row header"]).where(data["baseline_outcome"] == "exact")
     chosen, worst = _chosen_and_worst(misplaced)
     return [
-        above("right answers that turn so", chosen, 0.25),
+        above("right answers that turn so", chosen, 0.25, share=True),
         above("beyond the worst random set's", chosen - worst, 0),
     ]

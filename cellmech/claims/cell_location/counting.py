@@ -4,8 +4,7 @@ import numpy as np
 import xarray as xr
 
 from cellmech.claims.common import best_on_other_half, listed, within
-from cellmech.claims.verdicts import Check, above, below, claim, measure
-from cellmech.errors import InconclusiveError
+from cellmech.claims.verdicts import Check, above, below, claim, require
 from cellmech.results.saved_run import Evidence
 
 # Two exact readings differ by rounding alone, so a lead in R², or a growth in error, must exceed this.
@@ -132,8 +131,8 @@ def _margin_lost(evidence: Evidence, axis: str) -> tuple[xr.DataArray, xr.DataAr
     every site but the cell heads' is a candidate.
     """
     data = evidence[f"{axis}-index-patching"].data
-    if measure(data["margin_by_example"]).low <= 1:
-        raise InconclusiveError("the model is not shown to prefer the right answer, by a logit, once it has moved")
+    margin = above("margin", data["margin_by_example"], 1)
+    require(margin, "the model is not shown to prefer the right answer, by a logit, once it has moved")
     loss, weight = data["loss_by_example"], data["weight"]
     candidates = loss.sel(head_set="chosen", drop=True).drop_sel(token="cell")
     return loss, weight, best_on_other_half(candidates, "token", weight)
@@ -183,7 +182,7 @@ def extra_delimiters_break_the_lookup(evidence: Evidence) -> list[Check]:
     """Extra delimiters before the target lose many right answers, unlike filler or delimiters after it."""
     before = _lost_to(evidence, "delimiters before")
     return [
-        above("right answers lost", before, 0.25),
+        above("right answers lost", before, 0.25, share=True),
         above("less those lost to filler", before - _lost_to(evidence, "filler before"), 0),
         above("less those lost to delimiters after", before - _lost_to(evidence, "delimiters after"), 0),
     ]
@@ -193,6 +192,6 @@ def extra_delimiters_break_the_lookup(evidence: Evidence) -> list[Check]:
 def filler_is_harmless(evidence: Evidence) -> list[Check]:
     """Filler that only lengthens the row loses few right answers."""
     return [
-        below(f"right answers lost to {name}", _lost_to(evidence, name), 0.25)
+        below(f"right answers lost to {name}", _lost_to(evidence, name), 0.25, share=True)
         for name in ("filler before", "filler after")
     ]

@@ -2,7 +2,7 @@
 
 from cellmech.claims.closer_look.common import question_gate, scaled
 from cellmech.claims.common import enough_tables
-from cellmech.claims.verdicts import Check, above, claim
+from cellmech.claims.verdicts import Check, above, claim, require
 from cellmech.errors import InconclusiveError
 from cellmech.results.intervals import stored_interval
 from cellmech.results.saved_run import Evidence
@@ -11,10 +11,10 @@ from cellmech.results.saved_run import Evidence
 def _shares_retrieval_heads(evidence: Evidence, ranking: str) -> list[Check]:
     data = evidence["retrieval-overlap"].data
     if ranking not in data["ranking"]:
-        raise InconclusiveError(f"the ranking of {ranking} was not run")
+        raise InconclusiveError(f"there is no ranking of {ranking}")
     enough_tables(evidence, ranking.replace(" ", "-"))
-    if above("their score", data["top_score_by_example"], 0.1).outcome != "holds":
-        raise InconclusiveError("no heads are shown to retrieve in the needle test")
+    retrieving = above("their score", data["top_score_by_example"], 0.1)
+    require(retrieving, "no heads are shown to retrieve in the needle test")
     own = data.sel(ranking=ranking)
     shared = stored_interval(own, "overlap")
     return [
