@@ -21,11 +21,17 @@ from cellmech.claims import CLAIMS, above, below
 from cellmech.cli import app
 from cellmech.figures.registry import VIEWS
 from cellmech.results.intervals import estimate
+from cellmech.results.stages import find_stages_by_cells
 from cellmech.study.plan import STEPS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = json.loads((FIXTURES / "version-1-names.json").read_text(encoding="utf-8"))
-STUDIED = ["--only", "cell-location,attention-dynamics", "--dtype", "float32"]
+# The steps whose method has been corrected since.
+CORRECTED = {
+    *("coordinate-heads", "multi-column-interaction", "multi-column-overlap", "steering-vectors", "steering"),
+    *("row-ablation", "column-ablation", "multi-row-ablation", "multi-row-overlap"),
+    *("row-index-patching", "column-index-patching"),
+}
 
 
 @pytest.mark.parametrize("name", RELEASED["names"])
@@ -105,18 +111,51 @@ def test_a_stored_study_opens_plots_and_reports(stored, command):
     assert run.stages.locating == range(1, 3) and len(run.chosen("mover-heads").top(3)) == 3
     assert all(result.figure().data for _, result in run.finished())
     assert command("report", stored)[0] == 0 and "mover" in (stored / "report.html").read_text(encoding="utf-8")
+    assert "The older rule made its stages" in (stored / "report.html").read_text(encoding="utf-8")
     verdicts = json.loads(command("claims", stored, "--format", "json")[1])
     assert {verdict["name"] for verdict in verdicts} >= set(RELEASED["claims"])
 
 
-def test_a_stored_study_resumes_and_computes_nothing_again(stored, command):
+@pytest.mark.slow
+def test_a_stored_study_resumes_and_makes_again_only_what_was_corrected(stored, command):
     def records():
         return {path: path.stat().st_mtime_ns for path in stored.glob("records/*/*")}
 
-    before, results = records(), dict(cm.load_run(stored).finished())
-    assert command("study", "--model", stored.parent / "model", "--out", stored, *STUDIED)[0] == 0
-    assert records() == before
-    resumed = cm.load_run(stored)
-    for name, result in results.items():
-        for measure in result.measures:
-            np.testing.assert_allclose(resumed[name].data[measure], result.data[measure], atol=1e-6, err_msg=name)
+    def resume(names):
+        options = "--model", stored.parent / "model", "--out", stored, "--dtype", "float32"
+        assert command("study", *options, "--only", ",".join(names))[0] == 0
+        return cm.load_run(stored)
+
+    old = cm.load_run(stored)
+    before, results = records(), dict(old.finished())
+    kept = [name for name in results if name not in CORRECTED]
+    resumed = resume(kept)
+    assert records() == before and [name for name, _ in resumed.finished()] == kept
+    assert resumed.manifest["format_version"] == 2 and resumed.manifest["split"]["rule"] == "hashed"
+    assert resumed.chosen("mover-heads").tables == old.chosen("mover-heads").tables
+    for name in kept:
+        for measure in results[name].measures:
+            np.testing.assert_allclose(
+                resumed[name].data[measure], results[name].data[measure], atol=1e-6, err_msg=name
+            )
+    assert CLAIMS["a-unit-vector-steers"].judge(resumed).status == "not run"
+
+    resumed = resume(results)
+    assert before.items() < records().items() and set(results) <= {name for name, _ in resumed.finished()}
+    assert set(resumed["row-ablation"].data["table"].values) == set(results["row-ablation"].data["table"].values)
+
+
+@pytest.mark.slow
+def test_a_study_of_format_1_has_the_older_stages_until_it_is_resumed(study, wired_folder, tmp_path):
+    """Where cells carry their headers' names, the older rule finds a Stage II, and it is not the same one."""
+    options, folder = ("--only", "stages-column-swap,column-mechanism", "--tables", 12), tmp_path / "run"
+    assert study(*options, model=wired_folder("naming"))[0] == 0
+    run = cm.load_run(folder)
+    older = find_stages_by_cells(run["stages-column-swap"])
+    assert run.stages.locating == range(4, 6) != older.locating
+    manifest = {key: value for key, value in run.manifest.items() if key != "split"} | {"format_version": 1}
+    (folder / "study.json").write_text(json.dumps(manifest), encoding="utf-8")
+    assert cm.load_run(folder).stages == older
+    assert study(*options, model=wired_folder("naming"))[0] == 0
+    assert cm.load_run(folder).stages == run.stages
+    assert "older rule" not in (folder / "report.html").read_text(encoding="utf-8")

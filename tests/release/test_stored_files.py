@@ -13,6 +13,7 @@ from cellmech.claims.registry import PAPERS
 from cellmech.errors import InputError
 from cellmech.figures.registry import VIEWS
 from cellmech.results.ranking_files import read_heads
+from cellmech.results.saved_run import OLDER_RULES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -42,15 +43,18 @@ def test_a_study_gives_its_report_and_verdicts(stored, command, tmp_path):
     assert re.search(r"\bCLK?\b", body).start() == body.index(PAPERS)
     printed = command("claims", stored / "study", "--format", "json")[1]
     now = {verdict["name"]: verdict for verdict in json.loads(printed)}
-    for verdict in json.loads((stored / "claims.json").read_text()):
-        assert set(verdict) <= set(now[verdict["name"]])
-        measured = [[check["value"] for check in one["checks"]] for one in (now[verdict["name"]], verdict)]
-        assert measured[0] == pytest.approx(measured[1], abs=1e-5), verdict["name"]
+    released = {verdict["name"]: verdict for verdict in json.loads((stored / "claims.json").read_text())}
+    for name, verdict in released.items():
+        assert set(verdict) <= set(now[name]) and now[name]["verdict"] == verdict["verdict"], name
+    # The other claims that this study can measure have had their rules corrected. The last rests on its own stages.
+    for name in ("row-names-come-to-match", "column-names-come-to-match", "row-alignment-is-early"):
+        measured = [[check["value"] for check in one[name]["checks"]] for one in (now, released)]
+        assert measured[0] and measured[0] == pytest.approx(measured[1], abs=1e-5), name
 
 
 def test_printed_verdicts_say_what_the_papers_letters_mean(stored, command):
     _, printed, notes = command("claims", stored / "study")
-    assert "(CL " in printed and "(CLK " in printed and notes == [PAPERS]
+    assert "(CL " in printed and "(CLK " in printed and notes == [OLDER_RULES, PAPERS]
 
 
 @pytest.mark.parametrize("name", ["heads.csv", "heads.json"])
