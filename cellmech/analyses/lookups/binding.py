@@ -58,15 +58,16 @@ def _prepare(encoder: Encoder, example: Lookup) -> _Prepared:
     return _Prepared(tokens, [Names.of(example, tokens, axis) for axis in AXES])
 
 
+def _span_means(residual: Float[Tensor, "position width"], spans: dict[int, list[int]]) -> Float[Tensor, "span width"]:
+    return torch.stack([residual[positions].float().mean(0) for positions in spans.values()])
+
+
 def similarities(trace: Trace, names: Names) -> Float[Tensor, "layer asked header"]:
     """Return the cosine similarity of each asked name with each header, both averaged over their tokens."""
     layers = []
     for layer in range(trace.adapter.n_layers + 1):
         residual = trace["residual", layer]
-        asked, headers = (
-            torch.stack([residual[positions].float().mean(0) for positions in group.values()])
-            for group in (names.asked, names.headers)
-        )
+        asked, headers = _span_means(residual, names.asked), _span_means(residual, names.headers)
         layers.append(torch.cosine_similarity(asked[:, None], headers[None], dim=-1).cpu())
     return torch.stack(layers)
 

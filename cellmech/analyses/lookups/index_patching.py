@@ -86,10 +86,10 @@ def _prepare(encoder: Encoder, example: Lookup, axis: Axis, kinds: Collection[st
 
 
 def _patch(contrast: Contrast, heads: Sequence[Head], source: list[int], destination: list[int]) -> list[Edit]:
-    return [
-        replace_heads(layer, own, destination, contrast.clean["z", layer][source])
-        for layer, own in by_layer(heads).items()
-    ]
+    edits = []
+    for layer, own in by_layer(heads).items():
+        edits.append(replace_heads(layer, own, destination, contrast.clean["z", layer][source]))
+    return edits
 
 
 def patch_index_heads(
@@ -130,19 +130,25 @@ def patch_index_heads(
     analysis = analysis.with_settings(heads=chosen)
     sets = {}
     for site in sites:
-        own = chosen[SITES[site][0]]
+        chosen_at, _ = SITES[site]
+        own = chosen[chosen_at]
         sets[site] = [own, *(matched_random(own, analysis.adapter.n_heads, (seed, n)) for n in range(controls))]
 
     def patches(run: Contrast, moved: _Moved) -> list[list[Edit]]:
-        return [_patch(run, heads, *moved.positions[SITES[site][1]]) for site in sites for heads in sets[site]]
+        edits = []
+        for site, head_sets in sets.items():
+            _, patched_at = SITES[site]
+            edits += [_patch(run, heads, *moved.positions[patched_at]) for heads in head_sets]
+        return edits
 
     def measure(batch: list[_Moved]) -> list[Measured]:
         runs = contrasts(analysis.runner, [moved.pair for moved in batch])
         margins = sweep(analysis.runner, runs, list(map(patches, runs, batch)))
-        return [
-            {"ends": baselines(analysis.runner, run), "patched": torch.unflatten(patched, 0, (len(sites), -1))}
-            for run, patched in zip(runs, margins, strict=True)
-        ]
+        measured: list[Measured] = []
+        for run, patched in zip(runs, margins, strict=True):
+            by_site = torch.unflatten(patched, 0, (len(sites), -1))
+            measured.append({"ends": baselines(analysis.runner, run), "patched": by_site})
+        return measured
 
     records = analysis.map(examples, lambda e: _prepare(analysis.encoder, e, axis, given, seed), measure, traces=2)
     names = ["chosen", *(f"random {n + 1}" for n in range(controls))]

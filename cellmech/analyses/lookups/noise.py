@@ -76,10 +76,11 @@ def inject_noise(model: Model, examples: Sequence[Lookup], *, delimiters: int = 
         clean = analysis.runner.read([noisy.asked.tokens for noisy in batch])
         runs = [[Run(p.ids, base=base) for p in noisy.prompts] for noisy, base in zip(batch, clean, strict=True)]
         answers = answer_all(analysis.runner, [noisy.asked for noisy in batch], runs)
-        return [
-            scored(noisy.asked.example, own) | {"cell": noisy.asked.example.cell}
-            for noisy, own in zip(batch, answers, strict=True)
-        ]
+        measured: list[Measured] = []
+        for noisy, own in zip(batch, answers, strict=True):
+            example = noisy.asked.example
+            measured.append(scored(example, own) | {"cell": example.cell})
+        return measured
 
     records = analysis.map(examples, lambda e: add_noise(analysis.encoder, e, delimiters, seed), measure, traces=2.5)
     variables = outcome_measures(records.stack("outcome", condition=CONDITIONS))
