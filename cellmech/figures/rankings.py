@@ -51,11 +51,16 @@ def shared_heads(sets: Iterable[list[list[int]]]) -> str:
     return f" Each random set includes {shared} of the chosen heads, for lack of others in their layers."
 
 
+def _active(result: Result, name: str) -> list[list[int]]:
+    """Returns one of an overlap's two lists without its idle heads, where the result says which those are."""
+    return result.provenance[name][: result.provenance.get("active", {}).get(name)]
+
+
 def _overlap_figures(result: Result) -> dict[str, go.Figure]:
     model = result.provenance["model"]
     figure = canvas("The best heads of each ranking", "layer", "head", height=170 + 12 * min(model["heads"], 32))
     for name, symbol, colour in (("first", "circle-open", COLOURS[0]), ("second", "x-thin-open", COLOURS[1])):
-        layers, heads = zip(*result.provenance[name], strict=True)
+        layers, heads = zip(*_active(result, name), strict=True)
         marker = {"symbol": symbol, "color": colour, "size": 11 if name == "first" else 7, "line_width": 2}
         figure.add_scatter(x=layers, y=heads, name=name, mode="markers", marker=marker)
     return {"heads": figure.update_xaxes(range=[-0.5, model["layers"] - 0.5]).update_yaxes(zeroline=False)}
@@ -66,8 +71,12 @@ def _overlap_finding(result: Result) -> str:
         f"The two top-{result.settings['top']} lists share {in_words(result.data, 'overlap', '.0%')} of their "
         f"heads. Random lists would share {float(result.data['overlap_chance']):.0%}."
     )
-    if "active_overlap" in result.data and result.data["active_overlap"] != result.data["overlap"]:
-        finding += f" Without idle heads, {in_words(result.data, 'active_overlap', '.0%')} of the first list recurs."
+    first, second = (len(_active(result, name)) for name in ("first", "second"))
+    if min(first, second) < result.settings["top"]:
+        finding += (
+            f" Without idle heads, as drawn, they have {first} and {second}, and the second has "
+            f"{in_words(result.data, 'active_overlap', '.0%')} of the first's."
+        )
     return finding
 
 

@@ -113,6 +113,7 @@ def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None)
     data = xr.Dataset(overlap(first, second, top), second.data["example"].coords)
     active = _share_of_family(first, top, active_heads(second, top), _top_in_draws(second, top, active=True), second)
     data["active_overlap"], data["active_overlap_low"], data["active_overlap_high"] = active
+    provenance["active"] = {"first": len(active_heads(first, top)), "second": len(active_heads(second, top))}
     return Result("overlap", data, provenance | heads | {"settings": {"top": top}, "format_version": 1})
 
 

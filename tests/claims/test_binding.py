@@ -33,3 +33,11 @@ def test_where_random_heads_do_as_much_harm_no_worse_than_random_is_told_from_ne
     verdict = CLAIMS["column-heads-are-not-needed"].judge(study)
     assert study["column-ablation"].settings["heads"] == [list(COUNTING.heads[f"column reader {n}"]) for n in (1, 2)]
     assert verdict.outcome == "inconclusive" and "too fragile" in verdict.reason, str(verdict)
+
+
+def test_an_ablation_padded_with_idle_heads_is_not_judged(wired):
+    model = wired("counting")
+    study = UnsavedStudy(model, settings_for(tables=12))
+    padded = study.chosen("row-alignment-heads")
+    study.results["row-ablation"] = cm.ablate(model, cm.generate(2, 4, 4, seed=1), padded, fills=["zero"], controls=1)
+    assert CLAIMS["row-ablation-picks-wrong-rows"].judge(study, gated=False).status == "not run"

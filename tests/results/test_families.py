@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from support.results import ranking
 
 import cellmech as cm
+from cellmech.figures.registry import view
 from cellmech.results.families import active_heads
 from cellmech.results.heads import share_in_layers
 
@@ -24,7 +25,10 @@ def test_idle_heads_neither_hide_where_a_family_lies_nor_place_it():
 def test_idle_heads_that_tie_are_not_found_again():
     data = cm.compare_rankings(sparse((3, 1)), sparse((2, 0)), top=4).data
     assert (data["overlap"], data["active_overlap_high"]) == (0.75, 0)
-    assert cm.compare_rankings(sparse((3, 1)), sparse((3, 1)), top=4).data["active_overlap_low"] == 1
+    same = cm.compare_rankings(sparse((3, 1)), sparse((3, 1)), top=4)
+    assert same.data["active_overlap_low"] == 1
+    assert [(trace.x, trace.y) for trace in same.figure().data] == [((3,), (1,))] * 2
+    assert "they have 1 and 1" in view(same).finding(same)
 
 
 @given(st.lists(st.integers(-30, 30), min_size=8, max_size=8), st.integers(1, 8))

@@ -6,7 +6,7 @@ import xarray as xr
 
 from cellmech.claims.common import best_on_other_half, concentrated, held_out, listed, over, reused, within
 from cellmech.claims.verdicts import Check, above, below, claim, require
-from cellmech.errors import InconclusiveError
+from cellmech.errors import InconclusiveError, NotRunError
 from cellmech.results.families import active_heads, are_active
 from cellmech.results.intervals import Interval
 from cellmech.results.result import Head, by_score
@@ -94,8 +94,11 @@ def _zeroed(evidence: Evidence, name: str, axis: str) -> xr.Dataset:
     Every ranking has best heads. Where none attends to a header they are any heads, and their loss says nothing.
     """
     data = evidence[name].data.sel(fill="zero", drop=True)
-    attending = _attending(evidence, axis, active_heads(evidence.chosen(f"{axis}-alignment-heads"), evidence.top))
+    family = active_heads(evidence.chosen(f"{axis}-alignment-heads"), evidence.top)
+    attending = _attending(evidence, axis, family)
     require(attending, f"no heads are shown to attend from the asked {axis} to its header ({attending})")
+    if len(evidence[name].settings["heads"]) > len(family):
+        raise NotRunError(name, f"{name} was run with idle heads among the chosen ones")
     return data
 
 

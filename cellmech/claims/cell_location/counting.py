@@ -5,6 +5,7 @@ import xarray as xr
 
 from cellmech.claims.common import best_on_other_half, listed, within
 from cellmech.claims.verdicts import Check, above, below, claim, require
+from cellmech.errors import NotRunError
 from cellmech.results.saved_run import Evidence
 
 # Two exact readings differ by rounding alone, so a lead in R², or a growth in error, must exceed this.
@@ -130,9 +131,12 @@ def _margin_lost(evidence: Evidence, axis: str) -> tuple[xr.DataArray, xr.DataAr
     A line break is a delimiter too, and a head that counts delimiters may hand its count to the cell itself. So
     every site but the cell heads' is a candidate.
     """
-    data = evidence[f"{axis}-index-patching"].data
-    margin = above("margin", data["margin_by_example"], 1)
+    name = f"{axis}-index-patching"
+    data = evidence[name].data
+    margin = above("margin of the right answer", data["margin_by_example"], 1)
     require(margin, "the model is not shown to prefer the right answer, by a logit, once it has moved")
+    if "sites" not in evidence[name].settings:
+        raise NotRunError(name, f"{name} was not run at every site")
     loss, weight = data["loss_by_example"], data["weight"]
     candidates = loss.sel(head_set="chosen", drop=True).drop_sel(token="cell")
     return loss, weight, best_on_other_half(candidates, "token", weight)

@@ -9,7 +9,7 @@ from cellmech.results.result import Result
 
 _SITES = {
     "cell": "cell heads at the cell",
-    "delimiter": "delimiter heads at its delimiters",
+    "delimiter": "delimiter heads at the delimiters",
     "delimiter heads at cell": "delimiter heads at the cell",
     "line break": "line-break heads at the line break",
 }
@@ -23,6 +23,8 @@ def _patching_figures(result: Result) -> dict[str, go.Figure]:
     series = by_label(_by_site(result), "head_set")
     title = f"Margin lost when the target is given its old {result.settings['axis']} index"
     figure = highlight_chosen(bars(series, "loss", title, "share of the margin"))
+    sites = figure.data[0].x
+    figure.update_xaxes(tickvals=sites, ticktext=[site.replace(" at ", "<br>at ") for site in sites], tickangle=0)
     return {"loss": figure.update_layout(height=320)}
 
 
