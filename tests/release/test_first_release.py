@@ -32,6 +32,8 @@ CORRECTED = {
     *("row-ablation", "column-ablation", "multi-row-ablation", "multi-row-overlap"),
     *("row-index-patching", "column-index-patching"),
 }
+# The steps whose results stand, but whose records lack a measure that a corrected method needs.
+EXTENDED = {"attention-dynamics", *(f"{axis}-index{at}-heads" for axis in ("row", "column") for at in ("", "-cell"))}
 
 
 @pytest.mark.parametrize("name", RELEASED["names"])
@@ -128,20 +130,19 @@ def test_a_stored_study_resumes_and_makes_again_only_what_was_corrected(stored, 
 
     old = cm.load_run(stored)
     before, results = records(), dict(old.finished())
-    kept = [name for name in results if name not in CORRECTED]
+    kept = [name for name in results if name not in CORRECTED | EXTENDED]
     resumed = resume(kept)
-    assert records() == before and [name for name, _ in resumed.finished()] == kept
+    assert records() == before and {name for name, _ in resumed.finished()} == results.keys() - CORRECTED
     assert resumed.manifest["format_version"] == 2 and resumed.manifest["split"]["rule"] == "hashed"
     assert resumed.chosen("mover-heads").tables == old.chosen("mover-heads").tables
-    for name in kept:
-        for measure in results[name].measures:
-            np.testing.assert_allclose(
-                resumed[name].data[measure], results[name].data[measure], atol=1e-6, err_msg=name
-            )
     assert CLAIMS["a-unit-vector-steers"].judge(resumed).status == "not run"
 
     resumed = resume(results)
     assert before.items() < records().items() and set(results) <= {name for name, _ in resumed.finished()}
+    for name in results.keys() - CORRECTED:
+        for measure in results[name].measures:
+            then = results[name].data[measure]
+            np.testing.assert_allclose(resumed[name].data[measure], then, atol=1e-6, err_msg=name)
     assert set(resumed["row-ablation"].data["table"].values) == set(results["row-ablation"].data["table"].values)
 
 
