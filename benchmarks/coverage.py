@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from cellmech.results.experts import drawn_overlap, overlap_interval
+from cellmech.results.experts import most_used, overlap_interval
 from cellmech.results.heads import overlap, share_in_layers
 from cellmech.results.intervals import estimate, stored_interval
 from cellmech.results.result import Ranking
@@ -176,8 +176,8 @@ def expert_entropy(random: Random, tables: int) -> tuple[float, ...]:
 
 def experts_in_common(random: Random, tables: int) -> tuple[float, ...]:
     true = np.stack([EXPERT_SHARES[0], EXPERT_SHARES.mean(0)])
-    shares = labelled(_routed(true, random, tables), "task", "layer", "expert").assign_coords(task=["tables", "maths"])
-    draws = drawn_overlap(shares, 8).sel(against="maths").mean("layer")
+    shares = labelled(_routed(true, random, tables), "task", "layer", "expert")
+    draws = most_used(drawn_means(shares), 8).to_numpy().prod(1).sum(-1).mean(-1)
     return _top(true, 8).all(0).sum(-1).mean() / 8, *overlap_interval(draws / 8, tables, 8)[1:]
 
 
