@@ -17,7 +17,20 @@ from cellmech.references.recipes import (
     times,
 )
 from cellmech.references.vocabulary import name_code
-from cellmech.references.wiring import ONE, Copy, Match, Part, Turning, Unit, WiredHead, WiredUnits
+from cellmech.references.wiring import (
+    CELLS,
+    DELIMITERS,
+    LAST,
+    NAMES,
+    ONE,
+    Copy,
+    Match,
+    Part,
+    Turning,
+    Unit,
+    WiredHead,
+    WiredUnits,
+)
 from cellmech.tables.generator import LARGEST
 from cellmech.tasks.axes import Axis
 from cellmech.tasks.lookup import MOST_ASKED
@@ -55,6 +68,7 @@ def delimiter_counts(in_tables: bool) -> list[Part]:
         prefer(*BOUNDARIES, by=2 * FLAG),
         only_at(*BOUNDARIES, lead=4 * FLAG),
     )
+    place = DELIMITERS if in_tables else ""
     if not in_tables:
         columns += (Match({"in table": 1}, FIRST, 4 * FLAG),)
     return [
@@ -64,12 +78,15 @@ def delimiter_counts(in_tables: bool) -> list[Part]:
             "A delimiter attends evenly to the first token and to all n line breaks, so the first gets 1/(1+n).",
             lines,
             (copy("first", "line share"),),
+            place,
+            place,
         ),
         WiredUnits(
             "line decoder",
             0,
             "Turns that share into the line's number.",
             decode_count("line share", MOST_LINES, lambda n: {"line": n, "line code": name_code(n)}),
+            place,
         ),
         WiredHead(
             "column counter",
@@ -77,12 +94,15 @@ def delimiter_counts(in_tables: bool) -> list[Part]:
             "A delimiter attends evenly to its line's break and to the n delimiters since, so the break gets 1/(1+n).",
             columns,
             (Copy(any_of("first", "line break"), "place share"),),
+            place,
+            place,
         ),
         WiredUnits(
             "column decoder",
             1,
             "Turns that share into the delimiter's place on its line.",
             decode_count("place share", MOST_DELIMITERS, lambda n: {"place": n}),
+            place,
         ),
     ]
 
@@ -120,7 +140,8 @@ def indexer(axis: Axis) -> list[Part]:
     """Headers and cells take their index from the delimiters."""
     does = f"A header or cell takes its {axis} index from the delimiter before it."
     scores = (*latest(*BOUNDARIES, reach=CELL_REACH, at=WORDS), only_at("in table", lead=4 * SURE * CELL_REACH))
-    return [WiredHead(f"{axis} indexer", 2, does, scores, (copy("line" if axis == "row" else "place", axis),))]
+    copies = (copy("line" if axis == "row" else "place", axis),)
+    return [WiredHead(f"{axis} indexer", 2, does, scores, copies, DELIMITERS, CELLS)]
 
 
 def readers(axis: Axis, count: int) -> list[Part]:
@@ -135,7 +156,7 @@ def readers(axis: Axis, count: int) -> list[Part]:
     )
     copies = (copy(axis, axis, 1 / count), copy(flag, f"{axis} found", 1 / count), copy("turn", "turn", 1 / count))
     does = f"The asked {axis}'s name attends to the same word in the table, and fetches that header's index."
-    return [WiredHead(name, 3, does, scores, copies) for name in _numbered(f"{axis} reader", count)]
+    return [WiredHead(name, 3, does, scores, copies, CELLS, NAMES) for name in _numbered(f"{axis} reader", count)]
 
 
 def by_index(axis: Axis) -> list[Part]:
@@ -153,6 +174,8 @@ def by_index(axis: Axis) -> list[Part]:
             f"The last token takes the fetched {axis} index from the name whose turn it is.",
             gathering,
             (copy(axis, f"asked {axis}"), copy(f"{axis} found", f"{axis} asked for")),
+            NAMES,
+            LAST,
         ),
         WiredHead(
             f"{axis} locator",
@@ -160,12 +183,15 @@ def by_index(axis: Axis) -> list[Part]:
             f"Attends to the cells whose {axis} index is nearest the one asked for, and takes theirs.",
             (*nearest(f"asked {axis}", axis, 2 * SURE, weight=f"{axis} asked for"), CELLS_ONLY),
             (copy(axis, f"located {axis}"),),
+            CELLS,
+            LAST,
         ),
         WiredUnits(
             f"{axis} gate",
             5,
             "Passes that index on in the answer, and nowhere else.",
             (Unit({"in answer": 1}, {f"located {axis}": 1}, {f"{axis} address": 1}),),
+            LAST,
         ),
     ]
 
@@ -178,7 +204,7 @@ def at_address(axis: Axis) -> Scores:
 def row_labels() -> list[Part]:
     does = "Each token of the table takes the name of its row's header."
     scores = latest("is row name", "opens table", reach=ROW_REACH, at=("in table",))
-    return [WiredHead("row labeller", 1, does, scores, (copy("name", "row name"),))]
+    return [WiredHead("row labeller", 1, does, scores, (copy("name", "row name"),), CELLS, CELLS)]
 
 
 def _tally(count: int) -> dict[str, object]:
@@ -193,6 +219,8 @@ def column_labels() -> list[Part]:
     counting = (
         same("row name", "row name", NAME_GAIN),
         prefer("is row name", "delimiter", "past demonstration", by=FLAG),
+        # The winners' scores are brought to 0, where the slight differences in the tokens' norms cannot tilt them.
+        Match(ONE, ONE, -NAME_SCORE - 2 * FLAG),
         only_at(*WORDS, lead=4 * FLAG),
         only_at("in table", lead=4 * FLAG),
     )
@@ -217,14 +245,18 @@ def column_labels() -> list[Part]:
             "A header or cell attends evenly to its row's header and to the n delimiters since.",
             counting,
             (Copy(any_of("first", "is row name"), "tally share"),),
+            CELLS,
+            CELLS,
         ),
-        WiredUnits("tally decoder", 2, "Turns that share into a code for n.", (*decoding, erase("tally share"))),
+        WiredUnits("tally decoder", 2, "Turns that share into a code for n.", (*decoding, erase("tally share")), CELLS),
         WiredHead(
             "column labeller",
             3,
             "A cell attends to the header with the same tally, and takes its name.",
             labelling,
             (copy("name", "column name"),),
+            CELLS,
+            CELLS,
         ),
         WiredUnits("tally eraser", 3, "Erases the tally.", (erase("tally"),)),
     ]
@@ -238,7 +270,7 @@ def by_name(axis: Axis) -> list[Part]:
         only_at("in answer", lead=2 * ASKED_LEAD),
     )
     does = f"The last token takes the asked {axis}'s name from the question, from the one whose turn it is."
-    return [WiredHead(f"{axis} name gatherer", 4, does, scores, (copy("name", f"{axis} name"),))]
+    return [WiredHead(f"{axis} name gatherer", 4, does, scores, (copy("name", f"{axis} name"),), NAMES, LAST)]
 
 
 def with_name(axis: Axis) -> Scores:
@@ -250,7 +282,7 @@ def mover(name: str, finds: Scores, by: str, share: float) -> WiredHead:
     """A head that copies its `share` of the answer from the cell that scores best."""
     scores = (*finds, CELLS_ONLY, only_at("in answer", lead=4 * CELLS_ONLY.gain))
     does = f"The last token attends to the cell with {by}, and copies its word."
-    return WiredHead(name, 6, does, scores, (copy("word", "answer", share),))
+    return WiredHead(name, 6, does, scores, (copy("word", "answer", share),), CELLS, LAST)
 
 
 def movers(finds: Scores, by: str) -> list[Part]:

@@ -11,6 +11,9 @@ Sum = Mapping[str, float]
 
 ONE: Sum = {"one": 1}
 
+# The places in a prompt through which a lookup passes.
+DELIMITERS, CELLS, NAMES, LAST = PLACES = ("delimiters", "headers and cells", "asked names", "last token")
+
 
 class Match(NamedTuple):
     """Adds `gain` times the query's sum times the key's to an attention score, wherever the two tokens stand."""
@@ -49,13 +52,17 @@ class Unit(NamedTuple):
 
 @dataclass(frozen=True)
 class WiredHead:
-    """An attention head with a job, which `does` states in a sentence."""
+    """An attention head with a job, which `does` states in a sentence. It carries something from the tokens at
+    `source` to those `at` another of the `PLACES`. A part with no place keeps the books for the others.
+    """
 
     name: str
     layer: int
     does: str
     scores: tuple[Match | Turning, ...]
     copies: tuple[Copy, ...]
+    source: str = ""
+    at: str = ""
 
     @property
     def reads(self) -> dict[str, set[str]]:
@@ -80,6 +87,7 @@ class WiredUnits:
     layer: int
     does: str
     units: tuple[Unit, ...]
+    at: str = ""
 
     @property
     def reads(self) -> dict[str, set[str]]:
@@ -141,6 +149,19 @@ class Wiring:
                             yield Edge(sender.name, receiver.name, port, feature)
             for feature in sorted(sender.writes.intersection(SPOKEN)):
                 yield Edge(sender.name, "output", "logits", feature)
+
+    def route(self) -> Iterator[Edge]:
+        """The edges between parts with a place that carry something when the question follows the table."""
+        for edge in self.edges():
+            sender = self[edge.sender]
+            if sender.at and sender.at == self._read_at(edge):
+                yield edge
+
+    def _read_at(self, edge: Edge) -> str:
+        if edge.port == "logits":
+            return LAST
+        receiver = self[edge.receiver]
+        return receiver.source if isinstance(receiver, WiredHead) and edge.port in "kv" else receiver.at
 
 
 def _order(part: Part) -> tuple[int, bool]:

@@ -101,7 +101,10 @@ def test_codes_are_as_far_apart_as_the_gains_assume(code, count, most):
 
 @pytest.mark.parametrize(
     ("own", "message"),
-    [(parts.readers("row", 1), "which nothing writes"), ([*COUNTING.parts, *parts.readers("row", 2)], "5 heads in one")],
+    [
+        (parts.readers("row", 1), "which nothing writes"),
+        ([*COUNTING.parts, *parts.readers("row", 2)], "5 heads"),
+    ],
 )
 def test_a_wiring_that_cannot_be_built_says_why(own, message):
     with pytest.raises(cm.CellmechError, match=message):
