@@ -8,7 +8,7 @@ from jaxtyping import Float
 from cellmech.errors import InputError
 from cellmech.hashing import fraction
 from cellmech.references.vocabulary import NAME_WIDTH, WORD_WIDTH, token_features, token_ids, values
-from cellmech.references.wiring import ONE, Match, Sum, Turning, Unit, WiredHead, WiredUnits, Wiring
+from cellmech.references.wiring import ONE, Features, Match, Sum, Turning, Unit, WiredHead, WiredUnits, Wiring
 
 LAYERS, HEADS, HEAD_WIDTH, UNITS, CONTEXT = 9, 4, 32, 72, 2048
 WIDTH, PLANES = HEADS * HEAD_WIDTH, HEAD_WIDTH // 2
@@ -24,7 +24,7 @@ _CONSTANT, _SQUARE_SCALE = 2048.0, 1 / 32
 # A head's output is large and its projection small, so that a ridge penalty does not hide a small share from a probe.
 _VALUE_SCALE = 1024.0
 _ANSWER_LOGIT = 20.0
-_WIDTHS = dict.fromkeys(("name", "row name", "column name", "line code", "tally"), NAME_WIDTH)
+_WIDTHS = dict.fromkeys(("name", "row name", "column name", "line code", "tally", "accent"), NAME_WIDTH)
 _WIDTHS |= dict.fromkeys(("word", "answer"), WORD_WIDTH)
 _IDLE = WiredHead("idle", 0, "Rests on the first token.", (Match(ONE, {"first": 1}, 10 * SURE),), ())
 
@@ -36,11 +36,19 @@ def frequency(plane: int) -> float:
     return ROPE_THETA ** (-plane / PLANES)
 
 
+def _embedded(wiring: Wiring) -> Iterator[Features]:
+    """Yield the features that each token starts with, in the order of the tokens' numbers."""
+    for text, features in token_features().items():
+        for embedding in wiring.embeddings:
+            features = features | embedding(text)
+        yield features
+
+
 class Stream:
     """Where each of a wiring's features lies in the residual stream, and at what scale."""
 
     def __init__(self, wiring: Wiring) -> None:
-        names = {name for features in token_features(wiring.knows_kinds).values() for name in features}
+        names = {name for features in _embedded(wiring) for name in features}
         names.update(ONE, *(part.writes for part in wiring.parts))
         self.places: dict[str, slice] = {}
         start = 0
@@ -123,7 +131,7 @@ def _mlp(stream: Stream, groups: list[WiredUnits]) -> Weights:
 
 def _embedding(stream: Stream, wiring: Wiring, size: int) -> Float[np.ndarray, "token width"]:
     embedding = np.repeat(stream.write("one"), size, axis=0)
-    for number, features in enumerate(token_features(wiring.knows_kinds).values()):
+    for number, features in enumerate(_embedded(wiring)):
         for name, value in features.items():
             embedding[number, stream.places[name]] = value
     return embedding

@@ -1,6 +1,6 @@
 """The reference models, and the variants that decide what those three cannot."""
 
-from cellmech.references import parts
+from cellmech.references import parts, variant_parts, vocabulary
 from cellmech.references.wiring import Part, Wiring
 
 PREFIX = "reference:"
@@ -34,7 +34,7 @@ COUNTING = Wiring((*_INDICES, *parts.movers(*_ADDRESS)))
 NAMING = Wiring((*_common(), *_LABELS, *parts.indexer("column"), *parts.movers(*_NAMES)))
 MEANING = Wiring(
     (*_common(counts_in_tables=False), *_by_names(), *parts.movers(_NAMES[0], f"the asked row's name and {_KIND}")),
-    knows_kinds=True,
+    embeddings=(vocabulary.kind,),
 )
 
 REFERENCES = {"counting": COUNTING, "naming": NAMING, "meaning": MEANING}
@@ -54,7 +54,26 @@ VARIANTS = {
             *parts.by_name("column"),
             *parts.movers((*parts.at_address("row"), *parts.with_name("column")), f"the asked row index and {_KIND}"),
         ),
-        knows_kinds=True,
+        embeddings=(vocabulary.kind,),
     ),
-    "rotary": Wiring((*COUNTING.parts, *parts.rotary_matcher())),
+    "rotary": Wiring((*COUNTING.parts, *variant_parts.rotary_matcher())),
+    # Columns by index and rows by name. It needs its one column reader, and not its row reader.
+    "mirror": Wiring(
+        (
+            *_common(),
+            *parts.indexer("column"),
+            *parts.readers("column", 1),
+            *parts.by_index("column"),
+            *parts.indexer("row"),
+            *parts.readers("row", 1),
+            *parts.row_labels(),
+            *parts.by_name("row"),
+            *parts.movers((*parts.with_name("row"), *parts.at_address("column")), "the asked row name and column"),
+        )
+    ),
+    # In CSV a header has no space before it, so it starts out unlike the asked name.
+    "accented": Wiring((*COUNTING.parts, *variant_parts.accent_eraser()), embeddings=(vocabulary.accent,)),
+    # Both indices are decoys, so their errors do no harm.
+    "drifting": Wiring((*NAMING.parts, *parts.indexer("row"), *variant_parts.drift()), embeddings=(vocabulary.wobble,)),
+    "closing": Wiring((*_INDICES, *variant_parts.movers_from_delimiters())),
 }

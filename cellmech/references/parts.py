@@ -1,6 +1,6 @@
 """The heads and MLP units of the reference models, grouped by what they achieve together."""
 
-from cellmech.references.compiler import SURE, frequency
+from cellmech.references.compiler import SURE
 from cellmech.references.recipes import (
     FIRST,
     Scores,
@@ -14,7 +14,6 @@ from cellmech.references.recipes import (
     prefer,
     same,
     square,
-    times,
 )
 from cellmech.references.vocabulary import name_code
 from cellmech.references.wiring import (
@@ -24,9 +23,9 @@ from cellmech.references.wiring import (
     NAMES,
     ONE,
     Copy,
+    Features,
     Match,
     Part,
-    Turning,
     Unit,
     WiredHead,
     WiredUnits,
@@ -207,7 +206,7 @@ def row_labels() -> list[Part]:
     return [WiredHead("row labeller", 1, does, scores, (copy("name", "row name"),), CELLS, CELLS)]
 
 
-def _tally(count: int) -> dict[str, object]:
+def _tally(count: int) -> Features:
     """Cubing modulo this prime shuffles the counts. No count is no code, so that the first token matches no cell."""
     return {"tally": name_code(count**3 * 11 % 101) * min(count, 1)}
 
@@ -280,7 +279,7 @@ def with_name(axis: Axis) -> Scores:
 
 def mover(name: str, finds: Scores, by: str, share: float) -> WiredHead:
     """A head that copies its `share` of the answer from the cell that scores best."""
-    scores = (*finds, CELLS_ONLY, only_at("in answer", lead=4 * CELLS_ONLY.gain))
+    scores = (*finds, CELLS_ONLY, only_at("in answer", lead=16 * CELLS_ONLY.gain))
     does = f"The last token attends to the cell with {by}, and copies its word."
     return WiredHead(name, 6, does, scores, (copy("word", "answer", share),), CELLS, LAST)
 
@@ -288,18 +287,6 @@ def mover(name: str, finds: Scores, by: str, share: float) -> WiredHead:
 def movers(finds: Scores, by: str) -> list[Part]:
     """Three movers, as in CL, that each copy a third of the answer."""
     return [mover(name, finds, by, 1 / 3) for name in _numbered("mover", 3)]
-
-
-def rotary_matcher() -> list[Part]:
-    """A head with the geometry of CL's Eq. 5: column j lies at an angle of j steps of a rotary plane, so turning it by
-    j more steps doubles every angle and makes the diagonal four times as sharp. It copies nothing, for in a real prompt
-    RoPE turns by the distance in tokens, which is not the distance in columns.
-    """
-    step, gain = frequency(1), 4e6
-    query = times(ONE, gain), {"asked column": gain * step}
-    key = {"one": 1, "column squared": -(step**2) / 2}, {"column": step}
-    does = "Has the queries and keys that Eq. 5 looks for, and copies nothing."
-    return [WiredHead("rotary matcher", 5, does, (Turning(query, key, 1),), ())]
 
 
 def _numbered(name: str, count: int) -> list[str]:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from html import escape
 from typing import NamedTuple
 
-from cellmech.references.wiring import CELLS, PLACES, Edge, WiredHead, WiredUnits, Wiring
+from cellmech.references.vocabulary import kind
+from cellmech.references.wiring import CELLS, NAMES, PLACES, Edge, WiredHead, Wiring
 
 _BOX_WIDTH, _BOX_HEIGHT, _COLUMN, _ROW, _LEFT, _TOP = 132, 38, 144, 76, 76, 26
 _PORTS = {"q": ("query", "#0072b2"), "k": ("key", "#d55e00"), "v": ("value", "#009e73")}
-_KINDS = "kind of value"
+_KINDS, _NAMES = "kind of value", "name"
 
 
 class _Box(NamedTuple):
@@ -36,26 +37,27 @@ def _graph(wiring: Wiring) -> tuple[list[_Box], set[tuple[str, str, str]]]:
     """The boxes, and the arrows as (sender's job, receiver's job, port)."""
     route, heads, arrows = list(wiring.route()), defaultdict(list), set()
     for part in wiring.parts:
-        if part.at and not isinstance(part, WiredUnits):
+        if part.at and isinstance(part, WiredHead):
             heads[_job(part.name), part.layer, part.at].append("L{}H{}".format(*wiring.heads[part.name]))
             arrows |= {(_job(part.name), _job(edge.receiver), edge.port) for edge in _onward(wiring, route, part.name)}
-            if wiring.knows_kinds and _reads_kinds(part):
+            if kind in wiring.embeddings and part.source == CELLS and "column name" in part.reads["k"]:
                 arrows.add((_KINDS, _job(part.name), "k"))
+            if part.source == NAMES and "name" in part.reads["v"]:
+                arrows.add((_NAMES, _job(part.name), "v"))
     boxes = [_Box(job, ", ".join(own), layer, place) for (job, layer, place), own in heads.items()]
-    if wiring.knows_kinds:
-        boxes.append(_Box(_KINDS, "from the word itself", -1, CELLS))
+    for job, place in ((_KINDS, CELLS), (_NAMES, NAMES)):
+        if any(sender == job for sender, _, _ in arrows):
+            boxes.append(_Box(job, "from the word itself", -1, place))
     return boxes, arrows
-
-
-def _reads_kinds(head: WiredHead) -> bool:
-    return head.source == CELLS and "column name" in head.reads["k"]
 
 
 def _lay_out(boxes: list[_Box], unread: set[str]) -> tuple[dict[str, tuple[float, float]], list[float]]:
     """Each box's centre, and the edges of the places' lanes. In a lane, what is unread stands first, and then rows."""
 
     def side(box: _Box) -> int:
-        return 0 if box.job in unread else 2 - box.job.startswith("row")
+        if box.job in unread:
+            return 0
+        return 1 if box.job.startswith(("row", "line")) else 2
 
     layers, centres, lanes = sorted({box.layer for box in boxes}), {}, [float(_LEFT)]
     for place in PLACES:

@@ -1,11 +1,9 @@
 """Ways to make attention and MLP units do exact work, from which the parts are put together."""
 
-from collections.abc import Callable, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from cellmech.references.compiler import CONTEXT, SURE, frequency
-from cellmech.references.wiring import ONE, Copy, Match, Sum, Turning, Unit
+from cellmech.references.wiring import ONE, Copy, Features, Match, Sum, Turning, Unit
 
 FIRST: Sum = {"first": 1}
 _RECENCY_PLANE = 2
@@ -59,19 +57,17 @@ def latest(*flags: str, reach: int = CONTEXT, at: Sequence[str] = ()) -> Scores:
     return (*scores, only_at(*at, lead=2 * lead)) if at else scores
 
 
-def decode_count(share: str, most: int, writes: Callable[[int], Mapping[str, object]]) -> tuple[Unit, ...]:
+def decode_count(share: str, most: int, writes: Callable[[int], Features]) -> tuple[Unit, ...]:
     """Units that read `share`, which is 1 / (1 + n), and write `writes(n)`. Two ramps make a step, and the step at
     n adds what changes from n - 1, so that a small error in the share changes nothing.
     """
-    before = {name: np.asarray(value) for name, value in writes(0).items()}
-    units = [Unit(ONE, ONE, {name: value.tolist() for name, value in before.items()})]
+    units = [Unit(ONE, ONE, writes(0))]
     for n in range(1, most + 1):
-        now = {name: np.asarray(value) for name, value in writes(n).items()}
+        before, now = writes(n - 1), writes(n)
         steepness, middle = 6 * n * (n + 1), (1 / n + 1 / (n + 1)) / 2
         for sign in (1, -1):
             gate = {share: -steepness, "one": steepness * middle + sign / 2}
-            units.append(Unit(gate, ONE, {name: (sign * (now[name] - before[name])).tolist() for name in now}))
-        before = now
+            units.append(Unit(gate, ONE, {name: sign * (now[name] - before[name]) for name in now}))
     return tuple(units)
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 
+from cellmech.hashing import fraction
+from cellmech.references.wiring import Features
 from cellmech.tables.generator import pool
 
 BEGIN, END = "<|begin|>", "<|end|>"
 NAME_WIDTH, WORD_WIDTH = 8, 24
-
-Features = dict[str, float | Float[np.ndarray, " width"]]
 
 # One token, since its comma delimits nothing and its "table" is no piece of furniture.
 _PREAMBLE = " According to the table,"
@@ -69,32 +69,48 @@ def values() -> list[str]:
     return [value for own in pool()["categories"].values() for value in own]
 
 
-def _words(knows_kinds: bool) -> Iterator[tuple[str, Features]]:
+def _words() -> Iterator[tuple[str, Features]]:
     for number, word in enumerate(row_names()):
         yield word, {"is row name": 1, "name": name_code(number)}
-    kinds = {}
     for number, word in enumerate(column_names()):
         yield word, {"is column name": 1, "name": name_code(number)}
-        kinds |= dict.fromkeys(pool()["categories"][word], name_code(number))
     # In alphabetical order, so that a word's code says nothing about its category.
     for number, word in enumerate(sorted(values())):
-        features: Features = {"is value": 1, "word": word_code(number)}
-        if knows_kinds:
-            features["column name"] = kinds[word]
-        yield word, features
+        yield word, {"is value": 1, "word": word_code(number)}
     for word in _PLAIN_WORDS.split():
         yield word, {}
 
 
 @cache
-def token_features(knows_kinds: bool = False) -> dict[str, Features]:
+def _categories() -> dict[str, int]:
+    return {value: number for number, own in enumerate(pool()["categories"].values()) for value in own}
+
+
+def kind(text: str) -> Features:
+    """A value bears the name of its category from the start."""
+    category = _categories().get(text.strip())
+    return {} if category is None else {"column name": name_code(category)}
+
+
+def accent(text: str) -> Features:
+    """A token has a loud code of its own, so a word looks quite different with a space before it."""
+    return {"accent": 4 * name_code(int(128 * fraction("accent", text)))}
+
+
+def wobble(text: str) -> Features:
+    """A token has a sign that follows from nothing else."""
+    return {"wobble": 1 if fraction("wobble", text) < 0.5 else -1}
+
+
+@cache
+def token_features() -> dict[str, Features]:
     """Each token's text and its features. A word means the same with and without a space before it."""
     tokens: dict[str, Features] = {}
     for feature, texts in _MARKS.items():
         for text in texts:
             tokens.setdefault(text, {})[feature] = 1
     tokens |= {text: {} for text in _PLAIN_TOKENS}
-    for word, features in _words(knows_kinds):
+    for word, features in _words():
         tokens |= {word: features, f" {word}": features}
     return tokens
 

@@ -1,10 +1,16 @@
 """A model as data: named features of the residual stream, and the heads and MLP units that read and write them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from cellmech.errors import check_choice
+
+Features = dict[str, float | Float[np.ndarray, " width"]]
+"""Amounts of features: a number for most, and a vector for a code."""
 
 Sum = Mapping[str, float]
 """A weighted sum of features of one width. The feature `"one"` is 1 at every token."""
@@ -41,13 +47,13 @@ class Copy(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """An MLP unit, which adds `max(gate, 0) * value` times a vector to each feature in `writes`. It is exact where
+    """An MLP unit, which adds `max(gate, 0) * value` times `writes` to the stream. It is exact where
     the gate is 0, or at least 1 away from 0.
     """
 
     gate: Sum
     value: Sum
-    writes: Mapping[str, float | Sequence[float]]
+    writes: Features
 
 
 @dataclass(frozen=True)
@@ -116,12 +122,12 @@ SPOKEN = ("answer", "more")
 
 @dataclass(frozen=True)
 class Wiring:
-    """A layer's heads are numbered in the order of `parts`, and the heads left over are idle. With `knows_kinds` a
-    value's embedding holds the name of its category.
+    """A layer's heads are numbered in the order of `parts`, and the heads left over are idle. Each of `embeddings`
+    gives a token, by its text, some features beyond those that it has in every reference model.
     """
 
     parts: tuple[Part, ...]
-    knows_kinds: bool = False
+    embeddings: tuple[Callable[[str], Features], ...] = ()
 
     @property
     def heads(self) -> dict[str, tuple[int, int]]:
@@ -154,7 +160,8 @@ class Wiring:
         """The edges between parts with a place that carry something when the question follows the table."""
         for edge in self.edges():
             sender = self[edge.sender]
-            if sender.at and sender.at == self._read_at(edge):
+            # A header has no turn, so a reader that fetches one gets nothing.
+            if edge.feature != "turn" and sender.at and sender.at == self._read_at(edge):
                 yield edge
 
     def _read_at(self, edge: Edge) -> str:

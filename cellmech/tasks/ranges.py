@@ -28,7 +28,10 @@ class LookupRange:
     @classmethod
     def from_json(cls, declared: Any) -> "LookupRange":
         try:
-            return cls(**{key: frozenset(v) if key in _WORD_LISTS else int(v) for key, v in declared.items()})
+            limits: dict[str, Any] = {
+                key: frozenset(limit) if key in _WORD_LISTS else int(limit) for key, limit in declared.items()
+            }
+            return cls(**limits)
         except (AttributeError, TypeError, ValueError):
             raise ModelError(
                 f"The config's {RANGE_KEY} cannot be read. It may give numbers for rows, columns and asked, "

@@ -37,7 +37,8 @@ def answered_by(wired_folder):
 
 @pytest.mark.parametrize("name", [*REFERENCES, *VARIANTS])
 def test_every_format_task_and_order_is_answered(answered_by, name):
-    kinds = [(form, task, first) for form in FORMATS for task in TASKS for first in (False, True)]
+    formats = ("markdown", "html") if name == "closing" else FORMATS
+    kinds = [(form, task, first) for form in formats for task in TASKS for first in (False, True)]
     examples = [
         replace(cm.generate(1, (2, 6), (3, 9), seed, task=task, format=form)[0], question_first=first)
         for seed, (form, task, first) in enumerate(kinds)
