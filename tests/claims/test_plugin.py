@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 import pytest
-from support.claim_worlds import world
 
 import cellmech as cm
 from cellmech.engine.packing import packed
@@ -19,31 +18,15 @@ def run_pytest(pytester, monkeypatch):
     return lambda *arguments: pytester.runpytest_inprocess("-rs", "-p", "no:hypothesispytest", *map(str, arguments))
 
 
-@pytest.fixture
-def saved(random_study, tmp_path):
-    """A copy of the study, with results like the paper's or contrary ones."""
-    import shutil
-
-    def make(like_paper):
-        run = cm.load_run(
-            shutil.copytree(random_study, tmp_path / str(like_paper), ignore=shutil.ignore_patterns("records"))
-        )
-        for name, result in world(run, like_paper).results.items():
-            result.save(run.path(name))
-        return run.folder
-
-    return make
-
-
-def test_verdicts_become_passes_failures_and_skips(run_pytest, saved, random_study):
-    options = ["--pyargs", "cellmech.claims", "-k", "sawtooth or filler"]
-    run_pytest(*options, "--cellmech-run", saved(True)).assert_outcomes(passed=2)
-    failed = run_pytest(*options, "--cellmech-run", saved(False))
-    failed.assert_outcomes(failed=2)
-    failed.stdout.fnmatch_lines(["*-0.90 [[]-0.90, -0.90[]], must be above 0.5*"])
-    skipped = run_pytest(*options, "--cellmech-run", random_study)
-    skipped.assert_outcomes(skipped=2)
-    skipped.stdout.fnmatch_lines(["*not shown to do the task*"])
+@pytest.mark.model
+def test_verdicts_become_passes_failures_and_skips(run_pytest, wired_folder, tmp_path):
+    options = ["--pyargs", "cellmech.claims", "-k", "extra-delimiters or filler"]
+    sized = [*options, "--cellmech-tables", 14]
+    judged = run_pytest(*sized, "--cellmech-model", "reference:meaning", "--cellmech-run", tmp_path / "meaning")
+    judged.assert_outcomes(passed=1, failed=1)
+    judged.stdout.fnmatch_lines(["*right answers lost: 0.00 *, must be above 0.25*"])
+    run_pytest(*options, "--cellmech-run", tmp_path / "meaning").assert_outcomes(passed=1, failed=1)
+    run_pytest(*sized, "--cellmech-model", wired_folder("random")).assert_outcomes(skipped=2)
     run_pytest(*options).assert_outcomes(skipped=2)
 
 
@@ -61,12 +44,14 @@ def test_a_models_analyses_run_on_demand_and_are_cached(run_pytest, pytester, fo
     assert counts[0] > counts[1] == 2  # Only the engine's check of a newly loaded model.
 
 
-def test_the_claim_in_the_docs_holds_and_fails(run_pytest, pytester, saved):
+@pytest.mark.model
+def test_the_claim_in_the_docs_holds_and_its_opposite_fails(run_pytest, pytester):
     (code,) = re.findall(r"```python\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
     assert len(code.splitlines()) <= 10
-    pytester.makepyfile(test_mine=code)
-    run_pytest("test_mine.py", "--cellmech-run", saved(True)).assert_outcomes(passed=1)
-    run_pytest("test_mine.py", "--cellmech-run", saved(False)).assert_outcomes(failed=1)
+    pytester.makepyfile(test_mine=code, test_opposite=code.replace("above", "below"))
+    outcome = run_pytest("--cellmech-model", "reference:naming", "--cellmech-tables", 8)
+    outcome.assert_outcomes(passed=1, failed=1)
+    outcome.stdout.fnmatch_lines(["*must be below 0.5*"])
 
 
 def test_a_bad_folder_stops_the_run_with_one_line(run_pytest, tmp_path):
