@@ -30,7 +30,8 @@ def drift() -> list[Part]:
     """Each word puts its cell's indices off by a tenth of themselves, one way or the other."""
     indices = {"row": {"row": 1, "one": -_FIRST_LINE}, "column": {"column": 1, "one": -1}}
     units = tuple(Unit(index, {"wobble": 1}, {axis: _DRIFT}) for axis, index in indices.items())
-    return [WiredUnits("drifter", 2, "Adds an error that grows with the index.", units)]
+    does = "Adds an error that grows with the index, and erases its sign, with which a probe could correct for it."
+    return [WiredUnits("drifter", 2, does, (*units, erase("wobble")))]
 
 
 def movers_from_delimiters() -> list[Part]:

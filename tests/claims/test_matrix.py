@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
+import cellmech as cm
 from cellmech.claims.registry import CLAIMS
 from cellmech.references.models import REFERENCES, VARIANTS
+from cellmech.study.running import Study
 from cellmech.study.settings import settings_for
-from cellmech.study.unsaved import UnsavedStudy
+from cellmech.study.worker import Worker
 
 PAGE = (Path(__file__).parents[2] / "docs" / "reference-models.md").read_text(encoding="utf-8")
-CL = [name for name, claim in CLAIMS.items() if re.search(r"\bCL\b", claim.source)]
+CL = [name for name, claim in CLAIMS.items() if claim.source.startswith(("CL ", "beyond CL "))]
 MODELS = (*REFERENCES, "random")
 
 
@@ -35,9 +37,15 @@ MATRIX = read_matrix()
 
 
 @pytest.fixture(scope="module")
-def study_of(wired):
+def study_of(wired, tmp_path_factory):
     """A model's quick study, in which a step runs when a claim first needs it."""
-    return cache(lambda name: UnsavedStudy(wired(name), settings_for(format="csv" if name == "accented" else None)))
+
+    @cache
+    def study(name):
+        folder, settings = tmp_path_factory.mktemp(name), settings_for(format="csv" if name == "accented" else None)
+        return Study(Worker(wired(name), settings, folder), folder)
+
+    return study
 
 
 def test_the_matrix_has_every_claim_both_holding_and_not():
@@ -58,5 +66,12 @@ def test_the_verdict_follows_from_the_wiring(study_of, model, claim):
 @pytest.mark.slow
 def test_none_holds_on_random_weights_even_with_the_gate_off(study_of):
     verdicts = [CLAIMS[name].judge(study_of("random"), gated=False) for name in CL]
+    assert [str(verdict) for verdict in verdicts if verdict.outcome == "holds"] == []
+    assert sum(verdict.outcome == "fails" for verdict in verdicts) >= 5
+
+
+def test_no_claim_of_either_paper_holds_on_a_random_model_with_experts(random_study):
+    run = cm.load_run(random_study)
+    verdicts = [claim.judge(run, gated=False) for claim in CLAIMS.values()]
     assert [str(verdict) for verdict in verdicts if verdict.outcome == "holds"] == []
     assert sum(verdict.outcome == "fails" for verdict in verdicts) >= 5
