@@ -10,6 +10,7 @@ from support.explaining import AWKWARD, HEADER, MARKUP, ROWS, TABLE
 
 import cellmech as cm
 from cellmech.analyses.own_table.answer import judge
+from cellmech.references.models import COUNTING
 from cellmech.tables.formats import FORMATS
 from cellmech.tasks.lookup import Lookup
 
@@ -212,3 +213,9 @@ def test_a_blank_answer_is_not_mistaken_for_the_text_after_it():
     from cellmech.analyses.own_table.answer import judge
 
     assert judge(cm.generate(1, 3, 3)[0], "\n\nTable:\n").outcome == "no answer"
+
+
+def test_the_answer_appears_in_the_block_that_moves_it(wired):
+    table = cm.Table(("name", "color", "city"), [("Alice", "red", "Paris"), ("Bob", "blue", "London")])
+    result = cm.explain(wired("counting"), table, row="Bob", column="city").result
+    assert result.provenance["appears"] == COUNTING["mover 1"].layer

@@ -144,7 +144,8 @@ def _telling_step(
 def _measure_lens(found: _Findings, runner: Runner, generation: Generation, at: int, chosen: list[int]) -> None:
     layers = range(runner.adapter.n_layers)
     logits = runner.adapter.logits(torch.stack([generation.trace["residual", n + 1][at] for n in layers]))
-    rank = 1 + (logits[:, None] > logits[:, chosen, None]).sum(-1)
+    # Ties go to the earlier token, as in decoding. Shared ranks would put every token first where all logits are alike.
+    rank = 1 + logits.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)[:, chosen]
     axes = {"layer": layers, "candidate": ["said", "other"][: len(chosen)]}
     found.variables |= {
         "lens_probability": xr.DataArray(logits.softmax(-1)[:, chosen].cpu().numpy(), axes),
