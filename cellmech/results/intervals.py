@@ -132,9 +132,12 @@ def estimate(
     measured on a single table has no interval.
 
     `share` says whether the values can only lie between 0 and 1, as a difference of two shares cannot. By default
-    they are shares if they are booleans, or if there are several cells and all their values lie in that range.
+    they are shares if they are booleans, or if they have no weights and are all 0 or 1, or fill several cells and all
+    lie in that range.
     """
     values = values.transpose("example", ...)
+    if share is None and weights is None and values.fillna(0).isin([0, 1]).all():
+        share = True
     like = values.isel(example=0, drop=True).astype(float)
     summary = zip(ENDINGS, _mean_and_bounds(values, weights, share), strict=True)
     variables = {name + end: like.copy(data=part.reshape(like.shape)) for end, part in summary}

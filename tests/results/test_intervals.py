@@ -30,6 +30,13 @@ def test_a_shares_interval_lies_inside_the_exact_one(tables, rate):
     assert exact.low - 1e-6 <= found.low <= found.value <= found.high <= exact.high + 1e-6
 
 
+@pytest.mark.parametrize("kind", [int, float])
+def test_a_measure_of_right_and_wrong_is_a_share_however_it_is_stored(kind):
+    right = np.arange(5) < 3
+    as_numbers, as_booleans = (estimate("x", labelled(values)) for values in (right.astype(kind), right))
+    assert as_numbers["x_low"] == as_booleans["x_low"] > 0 and as_numbers["x_high"] == as_booleans["x_high"]
+
+
 def test_one_pair_that_gained_does_not_show_a_gain():
     gains = (np.arange(8) == 0).astype(float)
     assert interval(labelled(gains)).low < 0 < interval(labelled(gains), share=True).low
