@@ -18,19 +18,18 @@ ADDRESSES = ["position", "name"]
 LEVEL = 0.9
 
 
-def _address_layer(won: xr.DataArray) -> int | None:
-    """Finds the layer at which `unchanged` and `answer` together are rarest, or None if there is nothing else.
+def _address_layers(won: xr.DataArray) -> list[int]:
+    """Finds the layer at which `unchanged` and `answer` together are rarest, and those that are level with it.
 
-    Of several level layers it takes the last, passing over any in which `other` wins most tables. A last token may
-    hold a name first and turn it into an index later, and what finds the cell is the form that it holds in the end.
+    It passes over any in which `other` wins most tables, and finds none if there is nothing but those two outcomes.
     """
     share = won.mean("example")
     between = share.drop_sel(outcome=["unchanged", "answer"]).sum("outcome")
     if not between.any():
-        return None
+        return []
     level = between >= LEVEL * between.max()
     legible = level & (share.sel(outcome="other") <= 0.5)
-    return int(between["layer"][legible if legible.any() else level][-1])
+    return between["layer"][legible if legible.any() else level].to_numpy().tolist()
 
 
 def _contest(won: xr.DataArray, unpatched: xr.DataArray, rivals: Sequence[str], chance: float) -> list[str]:
@@ -73,16 +72,33 @@ def _found(axis: Axis, layer: int, winners: Sequence[str], won: xr.DataArray, re
     return {"mechanism": mechanism, "layer": layer, "reason": "", "finding": finding}
 
 
-def _name_or_meaning(data: xr.Dataset, layer: int, first_run: xr.DataArray) -> dict[str, Any]:
+def _name_or_meaning(data: xr.Dataset, layer: int, first_run: xr.DataArray, chance: float) -> dict[str, Any]:
     """Parts a match of a column's header from a match of its kind of values, by the run in which those moved."""
     if "moved_share" in data:
         moved = data[["moved_share_by_example", "moved_unpatched"]].sel(layer=layer).rename(moved_outcome="outcome")
         won = moved["moved_share_by_example"]
-        if winners := _contest(won, moved["moved_unpatched"], ["name", "meaning"], chance=0):
+        if winners := _contest(won, moved["moved_unpatched"], ["name", "meaning"], chance):
             if winners == ["name"]:
                 return _found("column", layer, winners, first_run, "")
             return _found("column", layer, winners, won, ", with the values moved under other headers")
-    return _found("column", layer, ["name"], first_run, "; the header is not told apart from the kind of its values")
+    numbers = f"{_percent(first_run, 'name')} of {count_tables(first_run)} tables at layer {layer}"
+    finding = f"Columns are found by name or by meaning ({numbers}; the two are not told apart)."
+    return {"mechanism": "name", "layer": layer, "reason": "", "finding": finding}
+
+
+def _judged_at(data: xr.Dataset, axis: Axis, layer: int) -> dict[str, Any]:
+    last = data.sel(site=LAST_TOKEN, drop=True)
+    won = last["share_by_example"].sel(layer=layer, drop=True)
+    # A patch that merely scrambles the address sends as many answers to any other cell of the row or column.
+    bystander = data["bystander"].sel(layer=layer).dropna("example")
+    chance = float(bystander.mean()) if bystander.size else 0
+    winners = _contest(won, last["unpatched"], ADDRESSES, chance)
+    if not winners:
+        shares = " and ".join(f"{outcome} has {_percent(won, outcome)}" for outcome in ADDRESSES)
+        return _unclear(axis, layer, f"{shares} of {count_tables(won)} tables at layer {layer}")
+    if winners == ["name"] and axis == "column":
+        return _name_or_meaning(data, layer, won, chance)
+    return _found(axis, layer, winners, won, "")
 
 
 def name_mechanism(data: xr.Dataset, axis: Axis, tried: int) -> dict[str, Any]:
@@ -94,20 +110,22 @@ def name_mechanism(data: xr.Dataset, axis: Axis, tried: int) -> dict[str, Any]:
     if tables < FEWEST_TABLES:
         reason = f"too few tables: the model gets both prompts right on {tables} of {tried}, and needs {FEWEST_TABLES}"
         return _unclear(axis, None, reason)
-    layer = _address_layer(last["share_by_example"])
-    if layer is None:
+    layers = _address_layers(last["share_by_example"])
+    if not layers:
         return _unclear(axis, None, f"on all {tables} tables the last token holds no address before the answer")
-    won = last["share_by_example"].sel(layer=layer, drop=True)
-    # A patch that merely scrambles the address sends as many answers to any other cell of the row or column.
-    bystander = data["bystander"].sel(layer=layer).dropna("example")
-    chance = float(bystander.mean()) if bystander.size else 0
-    winners = _contest(won, last["unpatched"], ADDRESSES, chance)
-    if not winners:
-        shares = " and ".join(f"{outcome} has {_percent(won, outcome)}" for outcome in ADDRESSES)
-        return _unclear(axis, layer, f"{shares} of {tables} tables at layer {layer}")
-    if winners == ["name"] and axis == "column":
-        return _name_or_meaning(data, layer, won)
-    return _found(axis, layer, winners, won, "")
+    # A last token may hold a name first and turn it into an index, and what finds the cell is the form it ends in.
+    return _judged_at(data, axis, layers[-1])
+
+
+def dissenting_finding(data: xr.Dataset, axis: Axis, mechanism: str) -> str | None:
+    """Gives the finding of the first layer, level with the judged one, that names another mechanism than this."""
+    if count_tables(data["share_by_example"].sel(site=LAST_TOKEN)) < FEWEST_TABLES:
+        return None
+    for layer in _address_layers(data["share_by_example"].sel(site=LAST_TOKEN, drop=True)):
+        verdict = _judged_at(data, axis, layer)
+        if verdict["mechanism"] not in (mechanism, "unclear"):
+            return verdict["finding"]
+    return None
 
 
 def _as_clause(result: Result) -> str:

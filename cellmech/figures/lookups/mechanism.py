@@ -8,7 +8,7 @@ import xarray as xr
 
 from cellmech.figures.charts import COLOURS, View, canvas, layer_span, literal, translucent
 from cellmech.results.intervals import count_tables, interval
-from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN
+from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN, dissenting_finding
 from cellmech.results.result import Result
 from cellmech.tables.table import Table
 from cellmech.tasks.axes import Axis
@@ -157,6 +157,8 @@ def _mechanism_finding(result: Result) -> str:
     text = result.provenance["finding"]
     if held:
         text += f" On most tables the last token holds {', then '.join(words for _, words in sorted(held))}."
+    if dissent := dissenting_finding(result.data, result.settings["axis"], result.provenance["mechanism"]):
+        text += f" An earlier layer holds an address about as often, and says otherwise: “{dissent}”"
     if moved := len(result.provenance["retargeted"]):
         text += f" To make room, the question was moved to another cell in {moved} of the tables."
     return text
