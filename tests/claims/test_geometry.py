@@ -9,7 +9,8 @@ from cellmech.claims.registry import CLAIMS
 from cellmech.references import parts
 from cellmech.references.models import COUNTING, NAMING
 from cellmech.references.saving import save_reference
-from cellmech.references.wiring import ONE, Match, Turning, WiredHead, Wiring
+from cellmech.references.vocabulary import name_code
+from cellmech.references.wiring import ONE, Match, Turning, Unit, WiredHead, WiredUnits, Wiring
 from cellmech.results.saved_run import Evidence
 from cellmech.study.settings import settings_for
 from cellmech.study.unsaved import UnsavedStudy
@@ -28,14 +29,24 @@ DECOYED = Wiring(
         WiredHead("deaf", 5, "Its query ignores the question.", (Turning(({"one": 50}, {}), ({}, COLUMN), 0),), ()),
     )
 )
+# The query holds the column's index, but the keys hold only a name, which says nothing of that index.
+HALF_BLIND = Wiring(
+    (
+        *NAMING.parts,
+        *parts.readers("column", 1),
+        WiredUnits("spreader", 4, "Makes a code of the index.", (Unit(ONE, COLUMN, {"tally": list(name_code(5))}),)),
+        WiredHead("half blind", 7, "Matches that code to names.", (Match({"tally": 1}, {"column name": 1}, 30),), ()),
+    )
+)
+OWN_WIRINGS = {"decoyed": DECOYED, "half blind": HALF_BLIND}
 
 
 @pytest.fixture(scope="module")
 def model(wired, tmp_path_factory):
     @cache
     def load(name):
-        if name == "decoyed":
-            return cm.load_model(save_reference(DECOYED, tmp_path_factory.mktemp(name)))
+        if name in OWN_WIRINGS:
+            return cm.load_model(save_reference(OWN_WIRINGS[name], tmp_path_factory.mktemp("wired")))
         return wired(name)
 
     return load
@@ -90,6 +101,15 @@ def test_a_lone_negative_head_outranks_those_whose_diagonal_is_the_rotations(stu
     assert avoider < -1 and others == pytest.approx([0, 0], abs=1e-3)
     # Raw contrast would choose the second, and shuffling only the keys' labels would let the third through.
     assert data["contrast"][1] > 10 and abs(data["contrast"] - data["shuffled_contrast"])[2] > 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_what_the_key_tables_hold_by_chance_makes_no_coordinate_head(study, seed):
+    run = study("half blind", seed=seed)
+    assert run["coordinate-heads"].top(1) == [HALF_BLIND.heads["half blind"]]
+    found = verdict("coordinate-heads-match-columns", run)
+    assert found.outcome != "holds", str(found)
 
 
 @pytest.mark.slow

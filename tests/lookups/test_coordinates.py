@@ -8,7 +8,8 @@ import torch
 
 import cellmech as cm
 from cellmech.analyses.lookups.coordinate_contrasts import interaction
-from cellmech.analyses.lookups.coordinates import KEY_SHARE, unrotated
+from cellmech.analyses.lookups.coordinate_keys import unrotated
+from cellmech.analyses.lookups.coordinates import KEY_SHARE
 from cellmech.engine.runner import Runner
 from cellmech.errors import NotApplicableError
 from cellmech.tasks.splits import split
@@ -101,6 +102,10 @@ def test_equation_5_by_hand(model_of, reference_of, task, query_at):
     np.testing.assert_allclose(data["unrotated_contrast"], contrast(matrix(q, k, turn=False)), atol=1e-4)
     shuffles = [contrast(matrix(q, k.roll(by, 0))) for by in range(3)]
     np.testing.assert_allclose(data["shuffled_contrast"], sum(shuffles) / 3, atol=1e-4)
+
+    # The last table is the 7th to be asked on the testing side, whose 3 key tables take turns: so it meets the first.
+    assert for_keys[1] == examples[3]
+    k = torch.stack([keys[c][1] for c in (1, 2, 3)])[:, [0, 0, 1, 1]]
 
     def parts(q):
         whole, still = contrast(matrix(q, k)), contrast(matrix(q, k, turn=False))

@@ -10,8 +10,6 @@ import numpy as np
 import torch
 import xarray as xr
 from einops import rearrange
-from jaxtyping import Float
-from torch import Tensor
 
 from cellmech.analyses.lookups.coordinate_contrasts import (
     PARTS,
@@ -20,6 +18,7 @@ from cellmech.analyses.lookups.coordinate_contrasts import (
     contrast_parts,
     score_variants,
 )
+from cellmech.analyses.lookups.coordinate_keys import ByColumn, MeanKeys, column_means, deal_folds, fit_mean_keys
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.backends.adapter import Model
@@ -30,25 +29,13 @@ from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.result import Ranking, turned_positive
 from cellmech.tasks.lookup import Lookup
-from cellmech.tasks.splits import split
-from cellmech.tasks.tokens import Tokens
+from cellmech.tasks.splits import Sides, split
 
 # Keys are averaged on this share of the tables, and queries taken from the rest. In one table, a query
 # for "color" would match that column's colours by meaning, and pass for geometry.
 KEY_SHARE = 0.3
 # About what the queries take of a trace that keeps everything.
 QUERY_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class _Prompt:
-    """This holds a prompt, and token positions by column."""
-
-    tokens: Tokens
-    positions: dict[int, list[int]]
-
-    def __len__(self) -> int:
-        return len(self.tokens)
 
 
 @dataclass(frozen=True)
@@ -59,67 +46,25 @@ class _Questions:
     """
 
     columns: list[int]
-    prompts: list[_Prompt]
+    fold: int
+    prompts: list[ByColumn]
 
     def __len__(self) -> int:
         return len(self.prompts[0])
 
 
-def unrotated(trace: Trace, site: str, layer: int, positions: Sequence[int]) -> Float[Tensor, "token head width"]:
-    """Return queries or keys after any norm and before RoPE, with each key head repeated for its query heads."""
-    vectors = trace[site, layer][list(positions)].float()
-    vectors = trace.adapter.rotate(vectors, torch.tensor(positions), undo=True)
-    return vectors.repeat_interleave(trace.adapter.n_heads // vectors.shape[1], dim=1)
-
-
-def _by_column(trace: Trace, site: str, prompt: _Prompt) -> Float[Tensor, "layer column head width"]:
-    flat = [position for positions in prompt.positions.values() for position in positions]
-    sizes = [len(positions) for positions in prompt.positions.values()]
-    vectors = torch.stack([unrotated(trace, site, layer, flat).cpu() for layer in range(trace.adapter.n_layers)])
-    return torch.stack([part.mean(1) for part in vectors.split(sizes, dim=1)], dim=1)
-
-
-def _mean_keys(analysis: Analysis, examples: Sequence[Lookup]) -> tuple[list[int], Tensor]:
-    sums: dict[int, Tensor] = {}
-    counts: Counter[int] = Counter()
-
-    def prepare(example: Lookup) -> _Prompt:
-        tokens, rows = analysis.encoder.encode(example.prompt), range(len(example.table.rows))
-        cells = {}
-        for column in example.table.value_columns:
-            positions = [position for row in rows for position in tokens.positions(("cell", row, column))]
-            if positions:
-                cells[column] = positions
-        if not cells:
-            raise Excluded("every cell is empty")
-        return _Prompt(tokens, cells)
-
-    def update(batch: list[_Prompt]) -> None:
-        for prompt, trace in zip(batch, analysis.runner.read([prompt.tokens for prompt in batch]), strict=True):
-            for column, keys in zip(prompt.positions, _by_column(trace, "key", prompt).unbind(1), strict=True):
-                sums[column] = sums.get(column, 0) + keys
-                counts[column] += 1
-
-    def finish() -> dict[str, object]:
-        columns = sorted(sums)
-        return {"columns": columns, "keys": torch.stack([sums[column] / counts[column] for column in columns], dim=1)}
-
-    fitted = analysis.fit(examples, prepare, update, finish, key=())
-    return fitted["columns"].tolist(), torch.from_numpy(fitted["keys"])
-
-
-def _prompt(analysis: Analysis, example: Lookup, asked: Iterable[int]) -> _Prompt:
+def _prompt(analysis: Analysis, example: Lookup, asked: Iterable[int]) -> ByColumn:
     """Tokenise a lookup, and find where the query for each of the `asked` columns is taken."""
     tokens = analysis.encoder.encode(example.prompt)
     if analysis.settings["query_at"] == "last":
-        return _Prompt(tokens, {column: [len(tokens) - 1] for column in asked})
+        return ByColumn(example.table_id, tokens, {column: [len(tokens) - 1] for column in asked})
     positions = {column: tokens.positions(("column", column)) for column in asked}
     if not all(positions.values()):
         raise Excluded("a column's name has no token of its own")
-    return _Prompt(tokens, positions)
+    return ByColumn(example.table_id, tokens, positions)
 
 
-def _questions(analysis: Analysis, example: Lookup, with_keys: list[int]) -> _Questions:
+def _questions(analysis: Analysis, example: Lookup, with_keys: list[int], fold: int) -> _Questions:
     columns = [column for column in example.table.value_columns if column in with_keys]
     asked = [column for column in example.columns if column in columns]
     if not asked or len(columns) < 2:
@@ -128,21 +73,20 @@ def _questions(analysis: Analysis, example: Lookup, with_keys: list[int]) -> _Qu
     for step in range(1, len(columns)):
         moved = tuple(columns[(columns.index(column) + step) % len(columns)] for column in asked)
         prompts.append(_prompt(analysis, replace(example, columns=moved), moved))
-    return _Questions(columns, prompts)
+    return _Questions(columns, fold, prompts)
 
 
-def _measure_table(
-    analysis: Analysis, questions: _Questions, traces: list[Trace], columns: list[int], keys: Tensor
-) -> Measured:
+def _measure_table(analysis: Analysis, questions: _Questions, traces: list[Trace], mean_keys: MeanKeys) -> Measured:
     """Score the queries of the table's own question, and divide the contrast over all its questions into parts."""
     adapter, asked = analysis.adapter, list(questions.prompts[0].positions)
-    queries = [_by_column(trace, "query", prompt) for trace, prompt in zip(traces, questions.prompts, strict=True)]
+    columns, keys, fold_keys = mean_keys.columns, mean_keys.of_all_tables(), mean_keys.of_fold(questions.fold)
+    queries = [column_means(trace, "query", prompt) for trace, prompt in zip(traces, questions.prompts, strict=True)]
     scores = [score_variants(adapter, n, queries[0][n], asked, keys[n], columns) for n in analysis.layers]
     parts = []
     for name in range(len(asked)):
         labels = [list(prompt.positions)[name] for prompt in questions.prompts]
         own_queries = torch.stack([question[:, name] for question in queries], dim=1)
-        own_keys = keys[:, [columns.index(label) for label in labels]]
+        own_keys = fold_keys[:, [columns.index(label) for label in labels]]
         parts.append([contrast_parts(adapter, n, own_queries[n], own_keys[n], labels) for n in analysis.layers])
     return {
         "scores": np.stack(scores, axis=1),
@@ -151,7 +95,7 @@ def _measure_table(
     }
 
 
-def _measure(analysis: Analysis, batch: list[_Questions], columns: list[int], keys: Tensor) -> list[Measured]:
+def _measure(analysis: Analysis, batch: list[_Questions], keys: MeanKeys) -> list[Measured]:
     """Run each table once. Its other questions cost only their own tokens, and none after their last query."""
     cleans, runs = analysis.runner.read([questions.prompts[0].tokens for questions in batch]), []
     for questions, clean in zip(batch, cleans, strict=True):
@@ -161,7 +105,7 @@ def _measure(analysis: Analysis, batch: list[_Questions], columns: list[int], ke
     others, measured = iter(analysis.runner.run(runs)), []
     for questions, clean in zip(batch, cleans, strict=True):
         traces = [clean, *islice(others, len(questions.prompts) - 1)]
-        measured.append(_measure_table(analysis, questions, traces, columns, keys))
+        measured.append(_measure_table(analysis, questions, traces, keys))
     return measured
 
 
@@ -233,15 +177,17 @@ def rank_coordinate_heads(
         raise NotApplicableError("This model does not use one RoPE in every layer, so Eq. 5 does not apply.")
     shown = None if heads is None else take_heads(analysis, heads, top, ())
     for_keys, for_queries = split(examples, KEY_SHARE, salt="keys", rule=analysis.split_rule)
-    analysis = analysis.with_settings(keys=digest(for_keys))
-    columns, keys = _mean_keys(analysis, for_keys)
+    folds = deal_folds(Sides.of(examples, analysis.split_rule), for_keys, for_queries)
+    analysis = analysis.with_settings(keys=digest(for_keys, folds))
+    keys = fit_mean_keys(analysis, for_keys, folds)
+    columns = keys.columns
     if len(columns) < 2:
         raise NoExamplesError("A diagonal needs tables with at least two value columns; use wider ones.")
 
     records = analysis.map(
         for_queries,
-        lambda example: _questions(analysis, example, columns),
-        lambda batch: _measure(analysis, batch, columns, keys),
+        lambda example: _questions(analysis, example, columns, folds[example.table_id]),
+        lambda batch: _measure(analysis, batch, keys),
         traces=1 + QUERY_SHARE * len(columns),
     )
     variables = _paper_measures(analysis, records, columns)
