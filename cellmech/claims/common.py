@@ -10,7 +10,8 @@ from cellmech.errors import InconclusiveError, TooFewTablesError
 from cellmech.results.families import active_heads
 from cellmech.results.heads import share_in_layers
 from cellmech.results.intervals import Interval, stored_interval
-from cellmech.results.saved_run import Evidence
+from cellmech.results.saved_run import STAGE_TEST, Evidence
+from cellmech.results.stages import Stages
 
 
 def third(evidence: Evidence, which: int) -> range:
@@ -65,6 +66,17 @@ def enough_tables(evidence: Evidence, name: str) -> None:
     """Makes the claim inconclusive unless the result was measured on enough tables for a verdict."""
     if (tables := len(set(evidence[name].data["table"].to_numpy()))) < FEWEST_TABLES:
         raise TooFewTablesError(tables, FEWEST_TABLES)
+
+
+def placed_stages(evidence: Evidence) -> Stages:
+    """Returns the stages, unless the mechanism test was not there to place them.
+
+    The swap map takes the cell's address at the last token for its value, and so gives part of Stage II to Stage III.
+    """
+    stages = evidence.stages
+    if evidence.stages_are_rough:
+        enough_tables(evidence, STAGE_TEST)
+    return stages
 
 
 def concentrated(evidence: Evidence, name: str, layers: range, stage: str) -> list[Check]:

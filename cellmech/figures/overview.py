@@ -7,10 +7,11 @@ import plotly.graph_objects as go
 from cellmech.errors import InconclusiveError
 from cellmech.figures.charts import COLOURS, add_line, canvas, layer_span, literal
 from cellmech.results.families import active_heads
-from cellmech.results.heads import FAMILIES
+from cellmech.results.heads import FAMILIES, movers
+from cellmech.results.intervals import FEWEST_TABLES
 from cellmech.results.paradigms import CARRYING, PAPER_STAGES, find_paradigm
-from cellmech.results.result import Ranking
-from cellmech.results.saved_run import STAGE_MAP, Evidence, SavedRun
+from cellmech.results.result import Head, Ranking
+from cellmech.results.saved_run import STAGE_MAP, STAGE_TEST, Evidence, SavedRun
 from cellmech.results.stages import Stages, is_swap_map
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star", "x")
@@ -31,12 +32,19 @@ def stages_of(evidence: Evidence) -> Stages | None:
         return None
 
 
-def stages_in_words(stages: Stages | None) -> str:
-    """Says in a sentence which layers each stage takes."""
-    if stages is None:
+def stages_in_words(evidence: Evidence) -> str:
+    """Says which layers each stage takes, and warns if the swap map alone placed them."""
+    if (stages := stages_of(evidence)) is None:
+        if evidence.get(STAGE_MAP) is None:
+            return f"No stages are marked, since {STAGE_MAP}, from which they are found, has no result."
         return "No stages are marked, since no swap map shows that the headers decide the answer."
     spans = [f"Stage {name} is {layer_span(layers)}" for name, layers in zip(("I", "II", "III"), stages, strict=True)]
-    return f"{', '.join(spans)}."
+    if not evidence.stages_are_rough:
+        return f"{', '.join(spans)}."
+    return (
+        f"{', '.join(spans)}. Stage III may truly begin later: it takes {STAGE_TEST} on {FEWEST_TABLES} or more "
+        "tables to tell the answer at the last token from its address."
+    )
 
 
 def paradigm_in_words(evidence: Evidence) -> str:
@@ -47,6 +55,13 @@ def paradigm_in_words(evidence: Evidence) -> str:
     paradigm = find_paradigm(swap)
     effect = f"when two headers are swapped, the effect at their cells peaks at {paradigm.cells}"
     return f"{_PARADIGMS[paradigm.name]}: {effect}, against a threshold of {CARRYING}."
+
+
+def _symbols(family: str, ranking: Ranking, heads: list[Head]) -> list[str]:
+    """Gives each head its family's symbol. Heads that bring the address rank among the movers, and are left hollow."""
+    symbol = _SYMBOLS[FAMILIES.index(family)]
+    solid = movers(ranking) if family == "mover" else heads
+    return [symbol if head in solid else f"{symbol}-open" for head in heads]
 
 
 def circuit_map(run: SavedRun) -> go.Figure:
@@ -67,7 +82,7 @@ def circuit_map(run: SavedRun) -> go.Figure:
                 hoverinfo="text+name",
                 name=family,
                 mode="markers",
-                marker={"symbol": _SYMBOLS[index], "color": COLOURS[index], "size": 9},
+                marker={"symbol": _symbols(family, ranking, heads), "color": COLOURS[index], "size": 9},
             )
     for name, shade, layers in zip(STAGE_NAMES, _STAGE_SHADES, stages_of(run) or (), strict=False):
         if layers:

@@ -153,7 +153,7 @@ def _name(run: SavedRun) -> str:
 
 
 def _stages_and_paradigm(run: SavedRun) -> str:
-    return f"{overview.stages_in_words(overview.stages_of(run))} {overview.paradigm_in_words(run)}".strip()
+    return f"{overview.stages_in_words(run)} {overview.paradigm_in_words(run)}".strip()
 
 
 def _glance(run: SavedRun) -> Section:
@@ -163,7 +163,10 @@ def _glance(run: SavedRun) -> Section:
     beside_the_paper = [overview.stages_by_depth({_name(run): run})] if overview.stages_of(run) else []
     if not circuit.data:
         return Section("glance", title, finding, figures=beside_the_paper)
-    reading = "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank."
+    reading = (
+        "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank. A hollow "
+        "star has an effect at the last token, but is not shown to be a mover, which also attends to the cell."
+    )
     return Section("glance", title, finding, reading, [circuit, *beside_the_paper])
 
 

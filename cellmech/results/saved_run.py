@@ -7,7 +7,7 @@ from typing import Any
 
 from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError, NotRunError
 from cellmech.results.result import Ranking, Result, family_size, load_result
-from cellmech.results.stages import Stages, find_stages, find_stages_by_cells
+from cellmech.results.stages import Stages, can_place_stage_three, find_stages, find_stages_by_cells
 from cellmech.tasks.splits import Sides
 
 FORMAT_VERSION = 2
@@ -74,6 +74,11 @@ class Evidence:
             raise InconclusiveError("the swap map shows no stages (set Stage II with --stage-two)")
         return found
 
+    @property
+    def stages_are_rough(self) -> bool:
+        """Say whether the swap map alone places Stage III, which may then begin too early."""
+        return self.stage_two is None and not can_place_stage_three(self.get(STAGE_TEST))
+
     def _stages_by_rule(self) -> Stages | None:
         return find_stages(self[STAGE_MAP], self.get(STAGE_TEST))
 
@@ -103,6 +108,10 @@ class SavedRun(Evidence):
     def has_older_rules(self) -> bool:
         """Say whether the study has format 1, and so the stages and the methods of the first release."""
         return self.manifest["format_version"] == 1
+
+    @property
+    def stages_are_rough(self) -> bool:
+        return not self.has_older_rules and super().stages_are_rough
 
     def _stages_by_rule(self) -> Stages | None:
         if self.has_older_rules:

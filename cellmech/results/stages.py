@@ -70,12 +70,17 @@ def headers_read_by(swap: Result) -> int | None:
     return int(fallen[0]) if len(fallen) else swap.provenance["model"]["layers"]
 
 
+def can_place_stage_three(mechanism: Result | None) -> bool:
+    """Say whether a mechanism test has enough tables to show when the answer reaches the last token."""
+    if mechanism is None:
+        return False
+    return count_tables(mechanism.data["share_by_example"].sel(site=LAST_TOKEN)) >= FEWEST_TABLES
+
+
 def _answer_at_last_token(swap: Result, mechanism: Result | None) -> xr.DataArray:
     """Return, by layer, how far the last token holds the answer. A swap map cannot tell that from its address."""
-    if mechanism is not None:
-        last = mechanism.data.sel(site=LAST_TOKEN, outcome="answer")
-        if count_tables(last["share_by_example"]) >= FEWEST_TABLES:
-            return last["share"]
+    if mechanism is not None and can_place_stage_three(mechanism):
+        return mechanism.data["share"].sel(site=LAST_TOKEN, outcome="answer")
     return swap.data["end_effect"].sel(part=LAST_TOKEN)
 
 

@@ -8,7 +8,8 @@ from support.results import PROVENANCE, labelled
 
 import cellmech as cm
 from cellmech.claims import CLAIMS
-from cellmech.errors import InputError
+from cellmech.errors import InputError, NotRunError
+from cellmech.figures.overview import stages_in_words
 from cellmech.references.models import COUNTING, NAMING
 from cellmech.results.intervals import estimate
 from cellmech.results.paradigms import cells_at_their_peak, find_paradigm
@@ -55,6 +56,21 @@ def test_an_empty_stage_two_fails_its_claim_unless_thinning_could_hide_one(layer
     evidence = Evidence(dict(zip(STAGE_SOURCES, measured(model, layers), strict=True)))
     assert evidence.stages == (range(4), range(4, 4), range(4, 9))
     assert CLAIMS["stage-two-in-the-cells"].judge(evidence, gated=False).outcome == outcome
+
+
+def test_no_head_is_placed_in_a_stage_by_the_swap_map_alone(wired):
+    model = wired("counting")
+    swap, mechanism = measured(model)
+    results = {"accuracy": cm.measure_accuracy(model, EXAMPLES), "stages-column-swap": swap}
+    results["coordinate-heads"] = cm.rank_coordinate_heads(model, cm.generate(16, 2, 4))
+    rough, placed = Evidence(results), Evidence(results | {"column-mechanism": mechanism})
+    checks = CLAIMS["coordinate-heads-are-in-stage-two"].checks
+    # The locator is in block 5, which the map alone takes for Stage III.
+    assert 5 in rough.stages.moving and "may truly begin later" in stages_in_words(rough)
+    with pytest.raises(NotRunError, match="column-mechanism"):
+        checks(rough)
+    assert {check.outcome for check in checks(placed)} == {"holds"} and "later" not in stages_in_words(placed)
+    assert "has no result" in stages_in_words(Evidence())
 
 
 def test_other_results_give_no_stages(wired):

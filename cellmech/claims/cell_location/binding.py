@@ -4,7 +4,16 @@ import math
 
 import xarray as xr
 
-from cellmech.claims.common import best_on_other_half, concentrated, held_out, listed, over, reused, within
+from cellmech.claims.common import (
+    best_on_other_half,
+    concentrated,
+    held_out,
+    listed,
+    over,
+    placed_stages,
+    reused,
+    within,
+)
 from cellmech.claims.verdicts import Check, above, below, claim, require
 from cellmech.errors import InconclusiveError, NotRunError
 from cellmech.results.families import active_heads, are_active
@@ -85,7 +94,7 @@ def columns_bind_more_tightly(evidence: Evidence) -> list[Check]:
 @claim("CL 3.2", "95% of the top 20 lie in Stage I", presupposes=row_alignment_heads_exist)
 def row_alignment_is_early(evidence: Evidence) -> list[Check]:
     """Most row alignment heads lie in Stage I."""
-    return concentrated(evidence, "row-alignment-heads", evidence.stages.binding, "I")
+    return concentrated(evidence, "row-alignment-heads", placed_stages(evidence).binding, "I")
 
 
 def _zeroed(evidence: Evidence, name: str, axis: str) -> xr.Dataset:

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from cellmech.claims.common import best_on_other_half, listed, within
+from cellmech.claims.common import best_on_other_half, listed, placed_stages, within
 from cellmech.claims.verdicts import Check, above, below, claim, require
 from cellmech.errors import NotRunError
 from cellmech.results.saved_run import Evidence
@@ -23,7 +23,7 @@ def _peak(evidence: Evidence, axis: str, format: str = "markdown") -> xr.DataArr
     The candidates are all that Stage II reads and writes. If it is empty, that leaves the input of Stage III.
     """
     cells = _probe(evidence, axis, "cell", format)
-    candidates = within(cells["r2_by_example"], evidence.stages.located)
+    candidates = within(cells["r2_by_example"], placed_stages(evidence).located)
     return best_on_other_half(candidates, "layer", cells["weight"])
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from cellmech.claims.common import concentrated, held_out
+from cellmech.claims.common import concentrated, held_out, placed_stages
 from cellmech.claims.verdicts import Check, above, below, claim
 from cellmech.errors import NotRunError
 from cellmech.results.result import Head, Result
@@ -86,7 +86,7 @@ def coordinate_heads_are_in_stage_two(evidence: Evidence) -> list[Check]:
     """Most coordinate heads lie in Stage II."""
     # This comes first since, without RoPE, "not applicable" is the reason whatever the stages.
     _having(evidence, AT_THE_NAME, "specific_contrast")
-    return concentrated(evidence, AT_THE_NAME, evidence.stages.locating, "II")
+    return concentrated(evidence, AT_THE_NAME, placed_stages(evidence).locating, "II")
 
 
 @claim("CL 6.3, Figure 10b", "the diagonal remains for every asked column")
