@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from cellmech.engine.backends.adapter import Adapter
+from cellmech.engine.readouts.rotary import turn
 
 VARIANTS = ("rotated", "unrotated", "shuffled")
 PARTS = ("specific_contrast", "unrotated_specific_contrast", "rotation_gain")
@@ -22,8 +23,8 @@ def interaction(
     key_positions: Sequence[int],
 ) -> Float[Tensor, "head query key"]:
     """Compute Eq. 5: the dot products, once both sides are rotated to the given positions."""
-    queries = adapter.rotate(queries, torch.tensor(query_positions))
-    keys = adapter.rotate(keys, torch.tensor(key_positions))
+    queries = turn(adapter.model, queries, torch.tensor(query_positions))
+    keys = turn(adapter.model, keys, torch.tensor(key_positions))
     return einsum(queries, keys, "query head width, key head width -> head query key")
 
 

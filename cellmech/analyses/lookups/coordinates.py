@@ -23,6 +23,7 @@ from cellmech.analyses.lookups.coordinate_contrasts import (
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.backends.adapter import Model
+from cellmech.engine.readouts.rotary import has_rope, turn
 from cellmech.engine.trace import Run, Trace
 from cellmech.errors import Excluded, NoExamplesError, NotApplicableError, check_choice
 from cellmech.hashing import digest
@@ -68,7 +69,7 @@ class _Questions:
 def unrotated(trace: Trace, site: str, layer: int, positions: Sequence[int]) -> Float[Tensor, "token head width"]:
     """Return queries or keys after any norm and before RoPE, with each key head repeated for its query heads."""
     vectors = trace[site, layer][list(positions)].float()
-    vectors = trace.adapter.rotate(vectors, torch.tensor(positions), undo=True)
+    vectors = turn(trace.adapter.model, vectors, torch.tensor(positions), undo=True)
     return vectors.repeat_interleave(trace.adapter.n_heads // vectors.shape[1], dim=1)
 
 
@@ -229,7 +230,7 @@ def rank_coordinate_heads(
     check_choice("query_at", query_at, ("column", "last"))
     check_choice("by", by, ("strength", "contrast"))
     analysis = Analysis(model, "coordinate", query_at=query_at, parts=PARTS)
-    if not analysis.adapter.has_rope:
+    if not has_rope(model):
         raise NotApplicableError("This model does not use one RoPE in every layer, so Eq. 5 does not apply.")
     shown = None if heads is None else take_heads(analysis, heads, top, ())
     for_keys, for_queries = split(examples, KEY_SHARE, salt="keys", rule=analysis.split_rule)

@@ -12,8 +12,9 @@ from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.questions.interventions import answer_under
 from cellmech.analyses.questions.observing import begin, by_task, observe
 from cellmech.analyses.questions.readouts import count_experts
-from cellmech.engine.backends.adapter import Experts, Model
+from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit, by_layer
+from cellmech.engine.readouts.routers import Experts
 from cellmech.engine.trace import Trace
 from cellmech.errors import InputError, NotApplicableError, check_choice
 from cellmech.results.experts import drawn_overlap, most_used

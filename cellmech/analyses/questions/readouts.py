@@ -8,6 +8,7 @@ from einops import einsum
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from cellmech.engine.readouts.projection import output_projection
 from cellmech.engine.trace import Trace
 from cellmech.tasks.questions import SEGMENTS, segment_of_tokens
 from cellmech.tasks.tokens import Tokens
@@ -42,7 +43,7 @@ def _layer_attention(
     cells: Float[Tensor, "cell key"],
     system_prompt: Float[Tensor, " key"],
 ) -> dict[str, Tensor]:
-    weights, projection = trace.attention(layer, rows), trace.adapter.output_projection(layer)
+    weights, projection = trace.attention(layer, rows), output_projection(trace.adapter, layer)
     tiny = torch.finfo(weights.dtype).tiny
     shares = weights @ member.T
     on_prompt = shares[..., : len(SEGMENTS)]

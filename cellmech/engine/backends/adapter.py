@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from cellmech.engine.readouts.routers import Experts, Visitor, describe_experts, visiting_routers
+from cellmech.engine.readouts.unembedding import unembed
 from cellmech.engine.sites import SITES, Part
 from cellmech.errors import InputError
 
@@ -18,17 +19,6 @@ Model = Any
 
 Mixer = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """(layer, queries, keys, values) to the heads' outputs, each as [token, head, width], after RoPE."""
-
-
-Visitor = Callable[[str, int, Tensor], Tensor]
-"""(site, layer, activation as [token, ...]) to the activation to go on with."""
-
-
-class Experts(NamedTuple):
-    layers: list[int]
-    routed: int
-    per_token: int
-    shared: int
 
 
 class NotPackable(Exception):
@@ -70,13 +60,15 @@ class Adapter(ABC):
         self, residual: Float[Tensor, "row d_model"], tokens: Int[Tensor, "row choice"] | None = None
     ) -> Float[Tensor, "row choice"]:
         """Return float32 logits of the chosen tokens for each row, or of the whole vocabulary."""
-        weight, bias, divisor = self.unembedding()
-        normed = self.model.ln_final(residual[None].to(weight.device))[0]
-        if tokens is None:
-            return nn.functional.linear(normed.to(weight.dtype), weight, bias).float().to(self.device) / divisor
-        tokens = tokens.to(weight.device)
-        chosen = (weight[tokens].float() @ normed.float()[:, :, None])[..., 0]
-        return (chosen if bias is None else chosen + bias[tokens]).to(self.device) / divisor
+        return unembed(self.model, residual, tokens).to(self.device)
+
+    @cached_property
+    def experts(self) -> Experts | None:
+        return describe_experts(self.model)
+
+    def routing(self, visit: Visitor) -> AbstractContextManager[object]:
+        """Within the block, `visit` may edit each `"router"`'s logits, and is shown the chosen `"experts"`."""
+        return visiting_routers(self.model, self.experts.layers if self.experts else [], visit)
 
     def mlp_only_at(self, layer: int, tokens: Int[Tensor, " token"]) -> AbstractContextManager[None]:
         """Within the block, a layer's MLP or experts run on these tokens of the row, and give the others zero."""
@@ -86,14 +78,6 @@ class Adapter(ABC):
 
     @abstractmethod
     def embedding(self) -> Float[Tensor, "vocab d_model"]: ...
-
-    @abstractmethod
-    def unembedding(self) -> tuple[Float[Tensor, "vocab d_model"], Float[Tensor, " vocab"] | None, float]:
-        """Return the weight, the bias and what the logits are divided by."""
-
-    @abstractmethod
-    def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
-        """Return `W_O` for the true heads, including any multiplier on the way into the residual stream."""
 
     @abstractmethod
     def score_scale(self, layer: int) -> float: ...
@@ -131,29 +115,7 @@ class Adapter(ABC):
 
     @property
     @abstractmethod
-    def has_rope(self) -> bool: ...
-
-    @abstractmethod
-    def rotate(
-        self, vectors: Float[Tensor, "token head width"], positions: Int[Tensor, " token"], undo: bool = False
-    ) -> Float[Tensor, "token head width"]:
-        """Apply the model's own RoPE to float32 queries or keys, or take it off them."""
-
-    @property
-    @abstractmethod
     def stop_tokens(self) -> set[int]: ...
-
-    @property
-    @abstractmethod
-    def experts(self) -> Experts | None: ...
-
-    @property
-    def expert_layers(self) -> list[int]:
-        return self.experts.layers if self.experts else []
-
-    @abstractmethod
-    def routing(self, visit: Visitor) -> AbstractContextManager[object]:
-        """Within the block, `visit` may edit each `"router"`'s logits, and is shown the chosen `"experts"`."""
 
 
 def _only_at(forward: Callable[..., Any], tokens: Tensor, hidden: Tensor, *more: Any, **options: Any) -> Any:
@@ -179,9 +141,3 @@ def forwards_replaced(replacements: Iterable[tuple[nn.Module, Callable[..., Any]
             vars(module).pop("forward", None)
             if original is not None:
                 vars(module)["forward"] = original
-
-
-def inverse_rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the tables that undo a rotation. YaRN folds a gain into them, so that is more than a change of sign."""
-    gain = torch.square(cos) + torch.square(sin)
-    return cos / gain, -sin / gain

@@ -1,8 +1,7 @@
 """The adapter for `TransformerBridge`, which wraps a transformers model."""
 
-import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,13 +12,10 @@ from transformers import AttentionInterface
 
 from cellmech.engine.backends.adapter import (
     Adapter,
-    Experts,
     Mixer,
     Model,
     NotPackable,
-    Visitor,
     forwards_replaced,
-    inverse_rotation,
 )
 from cellmech.engine.packing.cpu_kernels import cpu_forwards
 from cellmech.engine.sites import SITES, Part
@@ -54,18 +50,6 @@ def _fused(attention: Any, normed: Tensor) -> Tensor:
     return torch.cat([part(normed).flatten(2) for part in (attention.q, attention.k, attention.v)], dim=-1)
 
 
-def _reroute(visit: Visitor, layer: int, gate: Any, inputs: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    logits, weights, chosen = output
-    edited = visit("router", layer, logits.clone())
-    if not torch.equal(edited, logits):
-        # With the identity for its weight, the router applies the model's own rule to logits of our choice.
-        router = gate.original_component
-        identity = torch.eye(*router.weight.shape).to(edited)
-        _, new_weights, chosen = torch.func.functional_call(router, {"weight": identity}, edited @ identity)
-        weights = new_weights.to(weights.dtype)
-    return edited, weights, visit("experts", layer, chosen)
-
-
 class BridgeAdapter(Adapter):
     backend = "bridge"
 
@@ -81,16 +65,6 @@ class BridgeAdapter(Adapter):
 
     def embedding(self) -> Float[Tensor, "vocab d_model"]:
         return self.model.original_model.get_input_embeddings().weight
-
-    def unembedding(self) -> tuple[Float[Tensor, "vocab d_model"], Float[Tensor, " vocab"] | None, float]:
-        head = self.model.unembed.original_component
-        return head.weight, head.bias, getattr(self.config, "logits_scaling", 1.0)
-
-    def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
-        projection = self.model.blocks[layer].attn.o.original_component
-        weight = projection.weight.T if isinstance(projection, nn.Linear) else projection.weight
-        multiplier = getattr(self.config, "residual_multiplier", 1.0)
-        return weight.to(self.device).float().unflatten(0, (self.n_heads, -1)) * multiplier
 
     def _attention(self, layer: int) -> Any:
         return self.model.blocks[layer].attn.original_component
@@ -160,48 +134,6 @@ class BridgeAdapter(Adapter):
         return super().by_position(site, activation)
 
     @property
-    def has_rope(self) -> bool:
-        """This is true if every layer rotates, and by the same table."""
-        rotary = getattr(self.model, "rotary_emb", None)
-        per_layer = hasattr(self.config, "no_rope_layers") or hasattr(rotary, "layer_types")
-        return rotary is not None and not per_layer
-
-    def rotate(
-        self, vectors: Float[Tensor, "token head width"], positions: Int[Tensor, " token"], undo: bool = False
-    ) -> Float[Tensor, "token head width"]:
-        architecture: Any = inspect.getmodule(type(self._attention(0)))
-        rope = self.model.rotary_emb(vectors, positions[None].to(vectors.device))
-        heads = vectors.transpose(0, 1)[None].clone()
-        if isinstance(rope, Tensor):
-            turning = heads[..., -self.config.qk_rope_head_dim :]
-            turned = architecture.apply_rotary_emb(turning, turning, torch.reciprocal(rope) if undo else rope)
-        else:
-            turning = heads[..., : rope[0].shape[-1]]
-            turned = architecture.apply_rotary_pos_emb(turning, turning, *(inverse_rotation(*rope) if undo else rope))
-        turning.copy_(turned[0])
-        return heads[0].transpose(0, 1)
-
-    @property
     def stop_tokens(self) -> set[int]:
         stops = self.model.original_model.generation_config.eos_token_id
         return {*(stops if isinstance(stops, list) else [stops]), self.model.tokenizer.eos_token_id} - {None}
-
-    @cached_property
-    def experts(self) -> Experts | None:
-        gates = {}
-        for layer, block in enumerate(self.model.blocks):
-            mlp = getattr(block, "mlp", None)
-            if mlp and hasattr(mlp, "experts") and hasattr(mlp, "gate"):
-                gates[layer] = mlp.gate
-        routers = [gate.original_component for gate in gates.values()]
-        if not routers or not hasattr(routers[0], "top_k"):
-            return None
-        shared = getattr(self.config, "n_shared_experts", None) or 0
-        return Experts(list(gates), len(routers[0].weight), routers[0].top_k, shared)
-
-    def routing(self, visit: Visitor) -> ExitStack:
-        handles = ExitStack()
-        for layer in self.expert_layers:
-            gate = self.model.blocks[layer].mlp.gate
-            handles.enter_context(gate.register_forward_hook(partial(_reroute, visit, layer)))
-        return handles

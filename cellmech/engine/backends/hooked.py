@@ -1,7 +1,7 @@
 """The adapter for `HookedTransformer`, TransformerLens 3's own implementation."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,13 +11,11 @@ from torch import Tensor
 
 from cellmech.engine.backends.adapter import (
     Adapter,
-    Experts,
     Mixer,
     NotPackable,
-    Visitor,
     forwards_replaced,
-    inverse_rotation,
 )
+from cellmech.engine.readouts.rotary import has_rope, turn_hooked
 
 # These normalise queries and keys across all heads at once, outside `calculate_qkv_matrices`.
 _JOINT_QK_NORM = ("OlmoeForCausalLM", "Olmo2ForCausalLM", "Olmo3ForCausalLM")
@@ -29,18 +27,12 @@ class HookedAdapter(Adapter):
     def embedding(self) -> Float[Tensor, "vocab d_model"]:
         return self.model.W_E
 
-    def unembedding(self) -> tuple[Float[Tensor, "vocab d_model"], Float[Tensor, " vocab"] | None, float]:
-        return self.model.W_U.T, self.model.b_U, 1.0
-
-    def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
-        return self.model.blocks[layer].attn.W_O.to(self.device).float()
-
     def score_scale(self, layer: int) -> float:
         return 1 / float(self.model.blocks[layer].attn.attn_scale)
 
     def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
         residual = self.model.embed(tokens[None])[0]
-        return residual if self.has_rope else residual + self.model.W_pos[positions]
+        return residual if has_rope(self.model) else residual + self.model.W_pos[positions]
 
     def _refuse_variants(self, length: int) -> None:
         cfg = self.model.cfg
@@ -60,8 +52,8 @@ class HookedAdapter(Adapter):
             key = attn.k_norm(key.flatten(1)[None]).view_as(key)
         if cfg.clip_qkv is not None:
             query, key, value = (part.clamp(-cfg.clip_qkv, cfg.clip_qkv) for part in (query, key, value))
-        if self.has_rope:
-            query, key = (self._turn(attn, part, positions[: len(part)], False) for part in (query, key))
+        if has_rope(self.model):
+            query, key = (turn_hooked(attn, part, positions[: len(part)]) for part in (query, key))
         z = mixer(layer, query, key, value)
         return torch.addmm(attn.b_O, z.flatten(1).to(attn.W_O.dtype), attn.W_O.flatten(0, 1))[None]
 
@@ -82,46 +74,8 @@ class HookedAdapter(Adapter):
 
     @property
     def has_rotated_hooks(self) -> bool:
-        return self.has_rope
-
-    @property
-    def has_rope(self) -> bool:
-        return self.model.cfg.positional_embedding_type == "rotary"
-
-    def _turn(self, attn: Any, vectors: Tensor, positions: Tensor, undo: bool) -> Tensor:
-        if (last := int(positions.max())) >= len(attn.rotary_cos):
-            # The tables grow on demand, and rotating something at a position is how to demand it.
-            attn.apply_rotary(vectors[None, :1], last)
-        at = positions.to(attn.rotary_cos.device)
-        cos, sin = (table[at, None].to(vectors) for table in (attn.rotary_cos, attn.rotary_sin))
-        if undo:
-            cos, sin = inverse_rotation(cos, sin)
-        turning, rest = vectors[..., : cos.shape[-1]], vectors[..., cos.shape[-1] :]
-        return torch.cat([turning * cos + attn.rotate_every_two(turning) * sin, rest], dim=-1)
-
-    def rotate(
-        self, vectors: Float[Tensor, "token head width"], positions: Int[Tensor, " token"], undo: bool = False
-    ) -> Float[Tensor, "token head width"]:
-        return self._turn(self.model.blocks[0].attn, vectors, positions, undo)
+        return has_rope(self.model)
 
     @property
     def stop_tokens(self) -> set[int]:
         return {*getattr(self.model, "generation_stop_tokens", ()), self.model.tokenizer.eos_token_id} - {None}
-
-    @property
-    def experts(self) -> Experts | None:
-        cfg = self.model.cfg
-        if not cfg.num_experts:
-            return None
-        return Experts(list(range(self.n_layers)), cfg.num_experts, cfg.experts_per_token, 0)
-
-    def routing(self, visit: Visitor) -> ExitStack:
-        def hook(site: str, layer: int, module: Any, inputs: Any, output: Tensor) -> Tensor:
-            return visit(site, layer, output)
-
-        handles = ExitStack()
-        for layer in self.expert_layers:
-            mlp = self.model.blocks[layer].mlp
-            for site, module in (("router", mlp.W_gate), ("experts", mlp.hook_expert_indices)):
-                handles.enter_context(module.register_forward_hook(partial(hook, site, layer)))
-        return handles

@@ -15,6 +15,7 @@ from transformers import AutoTokenizer
 from cellmech.engine.backends.adapter import Adapter, Model
 from cellmech.engine.backends.bridge import BridgeAdapter
 from cellmech.engine.backends.hooked import HookedAdapter
+from cellmech.engine.readouts.projection import output_projection
 from cellmech.errors import ModelError
 from cellmech.hashing import digest
 from cellmech.references.saving import source_of
@@ -85,7 +86,7 @@ def _revision(name: str) -> str:
 
 def _fingerprint(adapter: Adapter) -> str:
     """Digest the signs of a sample of weights, which are the same in every dtype and on both classes."""
-    matrices = [adapter.embedding(), *map(adapter.output_projection, range(adapter.n_layers))]
+    matrices = [adapter.embedding(), *(output_projection(adapter, layer) for layer in range(adapter.n_layers))]
     samples = [matrix.flatten(0, -2)[:: matrix[..., 0].numel() // 64 + 1] for matrix in matrices]
     return digest([(sample > 0).cpu().numpy() for sample in samples])
 
