@@ -1,5 +1,6 @@
 """Tiny models of each architecture, with random weights and tokenizers trained on the spot."""
 
+from copy import deepcopy
 from functools import cache
 from importlib.metadata import version
 
@@ -70,6 +71,70 @@ ARCHITECTURES = {
 BRIDGE_ONLY = ("qwen3_moe", "deepseek_v2", "granitemoe")
 LOADABLE = [name for name in ARCHITECTURES if not (HOOKED and name in BRIDGE_ONLY)]
 
+# Shorter than any prompt. Caps are low enough to bend the scores and logits of random weights.
+WINDOW = 8
+_ALTERNATING = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_GEMMA = _GQA | {"head_dim": 16, "query_pre_attn_scalar": 24}
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_LINEAR_ATTENTION = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 16,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+# Prompts of more tokens than this are rotated by the long factors.
+LONG_ROPE_FROM = 48
+_LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 10000.0,
+    "short_factor": [1.0] * 8,
+    "long_factor": [4.0] * 8,
+    "original_max_position_embeddings": LONG_ROPE_FROM,
+}
+# Only some layers of these have attention heads.
+HYBRIDS = {
+    "qwen3_next": ("qwen3_next", _GQA | _LINEAR_ATTENTION | _EXPERTS | {"shared_expert_intermediate_size": 32}),
+    "qwen3_5": ("qwen3_5_text", _GQA | _LINEAR_ATTENTION),
+    "lfm2": ("lfm2", _GQA | {"layer_types": ["conv", "full_attention", "conv"], "block_auto_adjust_ff_dim": False}),
+}
+# Every family that `build` knows, each with the traits that set it apart turned on.
+FAMILIES = ARCHITECTURES | {
+    "gpt_neox": ("gpt_neox", {"intermediate_size": 96}),
+    "opt": ("opt", {"ffn_dim": 96, "word_embed_proj_dim": 64, "init_std": 0.15}),
+    "opt_post_norm": (
+        "opt",
+        {"ffn_dim": 96, "word_embed_proj_dim": 32, "init_std": 0.15, "do_layer_norm_before": False},
+    ),
+    "gptj": ("gptj", {"rotary_dim": 8}),
+    "bloom": ("bloom", {}),
+    "phi": ("phi", _GQA | {"num_key_value_heads": 4}),
+    "phi3": ("phi3", _GQA),
+    "phi3_longrope": (
+        "phi3",
+        _GQA | {"rope_parameters": _LONG_ROPE, "original_max_position_embeddings": LONG_ROPE_FROM},
+    ),
+    "gemma": ("gemma", _GQA | {"head_dim": 16}),
+    "gemma2": ("gemma2", _GEMMA | _ALTERNATING | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
+    "gemma3": ("gemma3_text", _GEMMA | _ALTERNATING),
+    "mistral": ("mistral", _GQA | {"sliding_window": WINDOW}),
+    "mixtral": ("mixtral", _GQA | {"num_local_experts": 4}),
+    "qwen2_moe": (
+        "qwen2_moe",
+        _GQA | _EXPERTS | _ALTERNATING | {"use_sliding_window": True, "shared_expert_intermediate_size": 32},
+    ),
+    "cohere": ("cohere", _GQA | {"logit_scale": 0.5, "use_qk_norm": True}),
+    "cohere2": ("cohere2", _GQA | _ALTERNATING | {"logit_scale": 0.5}),
+    "olmo2": ("olmo2", _GQA),
+    "olmo3": ("olmo3", _GQA | _ALTERNATING),
+    "smollm3": ("smollm3", _GQA | {"no_rope_layers": [1, 0, 1]}),
+    "stablelm": ("stablelm", _GQA),
+    "starcoder2": ("starcoder2", _GQA | {"sliding_window": WINDOW}),
+    "gpt_oss": ("gpt_oss", _GQA | _ALTERNATING | {"head_dim": 16, "num_local_experts": 4, "num_experts_per_tok": 2}),
+    **HYBRIDS,
+}
+
 
 @cache
 def tokenizer(style="byte-level"):
@@ -99,7 +164,7 @@ def tokenizer(style="byte-level"):
 
 def build(architecture, seed=0, **overrides):
     """Norm gains and biases are random too, so that leaving one out shows."""
-    model_type, settings = ARCHITECTURES.get(architecture, (architecture, _GQA))
+    model_type, settings = FAMILIES.get(architecture, (architecture, _GQA))
     common = {
         "vocab_size": len(tokenizer()),
         "hidden_size": 64,
@@ -112,7 +177,9 @@ def build(architecture, seed=0, **overrides):
         "pad_token_id": 1,
     }
     torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **common | settings | overrides))
+    # A configuration writes its defaults into the dictionaries that it is given.
+    config = AutoConfig.for_model(model_type, **deepcopy(common | settings | overrides))
+    model = AutoModelForCausalLM.from_config(config)
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:
