@@ -33,7 +33,8 @@ def _free_gpu_bytes(model: Model) -> int:
 class Budget:
     """A budget bounds the activations held at once to `memory` bytes, though one example is always run.
 
-    Up to half goes to the temporaries of one packed row, of `row_tokens` tokens, and the rest to traces.
+    Up to half goes to the temporaries of one packed row, of `row_tokens` tokens, or to the attention patterns of
+    one plain pass, and the rest to traces.
     """
 
     def __init__(self, adapter: Adapter, memory: int | None = None) -> None:
@@ -46,11 +47,18 @@ class Budget:
         self.row_tokens = max(1, memory // 2 // self._working_bytes)
         if adapter.device.type == "cpu":
             self.row_tokens = min(self.row_tokens, CPU_ROW_TOKENS)
+        if adapter.longest_row:
+            self.row_tokens = min(self.row_tokens, adapter.longest_row)
 
     @property
     def batch_bytes(self) -> int:
         """This many bytes are left for traces, beside one row's temporaries."""
         return max(self.memory // 2, self.memory - self.row_tokens * self._working_bytes, 1)
+
+    @property
+    def pattern_bytes(self) -> int:
+        """Plain passes have no row, so this many bytes are free for the attention patterns that are read from them."""
+        return self.memory - self.batch_bytes
 
     @property
     def token_bytes(self) -> int:

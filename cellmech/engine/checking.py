@@ -46,18 +46,30 @@ def packing_problem(adapter: Adapter, tokens: Sequence[int]) -> str:
 def _answers_for(finding: _Finding, adapter: Adapter, length: int) -> bool:
     """Say whether a finding holds for a prompt of this length too.
 
-    A plain pass is dense and unembeds every token, so repeating the check on a long prompt takes minutes.
+    A plain pass is dense, so repeating the check on a long prompt takes minutes. It is repeated on the first prompt
+    past one of the model's limits, such as its window, and as prompts double until one is well past that limit.
     """
-    if finding.problem or length <= 2 * finding.length:
+    if finding.problem:
         return True
-    return finding.length >= TELLING_CHECK and adapter.same_at_any_length
+    unsettled = [limit for limit in adapter.length_limits if finding.length // 2 < limit < length]
+    if any(finding.length <= limit for limit in unsettled):
+        return False
+    return length <= 2 * finding.length or (finding.length >= TELLING_CHECK and not unsettled)
+
+
+def cannot_be_packed(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0]
+    return f"this architecture cannot be packed ({cause})"
 
 
 def _compare_with_plain(adapter: Adapter, tokens: Sequence[int]) -> str:
     try:
         traces = _packed_trials(adapter, tokens)
-    except (NotPackable, AttributeError, TypeError, KeyError) as error:
-        return f"this architecture cannot be packed ({error})"
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        # An unknown architecture can fail in any way, and the plain loop needs nothing from it but its hooks.
+        return cannot_be_packed(error)
     for packed in traces:
         plain = Trace(adapter, packed.tokens, packed.edits, frozenset())
         run_plainly(plain)
@@ -69,8 +81,10 @@ def _compare_with_plain(adapter: Adapter, tokens: Sequence[int]) -> str:
 
 def _packed_trials(adapter: Adapter, tokens: Sequence[int]) -> list[Trace]:
     """Make two packed runs: one patches the residual stream halfway up, and one ablates heads of the last layer."""
-    base = Branch.of(adapter, Run(tokens, keep=CACHE | {"residual"}))
+    base = Branch.of(adapter, Run(tokens, keep=CACHE | {"residual", "z"}))
     PackedPass(adapter, [base]).run()
+    if any(("z", layer) not in base.trace.buffers for layer in range(adapter.n_layers)):
+        raise NotPackable("its heads' outputs cannot be reached")
     layer, middle = adapter.n_layers // 2, len(tokens) // 2
     moved = edit_residual(layer, [len(tokens) - 1], base.trace["residual", layer][[middle]])
     ablated = fill_heads(adapter.n_layers - 1, range(0, adapter.n_heads, 2))

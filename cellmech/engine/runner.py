@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import torch
 from jaxtyping import Float
@@ -11,10 +12,10 @@ from torch import Tensor
 from cellmech.engine.backends.adapter import Model, NotPackable
 from cellmech.engine.backends.models import adapter_for, encoder_for
 from cellmech.engine.budget import Budget, OutOfMemoryError
-from cellmech.engine.checking import packing_problem
+from cellmech.engine.checking import cannot_be_packed, packing_problem
 from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.packing.packed import Branch, PackedPass, within_budget
-from cellmech.engine.plain import run_plainly
+from cellmech.engine.plain import PlainPatterns, run_plainly
 from cellmech.engine.trace import EVERYTHING, Run, Trace, next_logits
 from cellmech.errors import CellmechWarning
 from cellmech.tasks.tokens import Tokens
@@ -40,6 +41,7 @@ class Runner:
         self.kept, self.packed = kept or CleanRuns(0), packed
         self.adapter.copy_experts = kept is not None and self.budget.has_room_to_copy_experts()
         self._prefixes: dict[Prefix, Trace] = {}
+        self._patterns = PlainPatterns(self.budget)
         if packed and self.adapter.has_hooks():
             self._fall_back("the model has hooks of yours attached")
 
@@ -85,9 +87,9 @@ class Runner:
         """Give each run that has no base its shared beginning, computed once under the run's own edits.
         Those that are new are added to `prefixes`, and are still to be run.
         """
-        based, new = [], []
+        based, new, regime = [], [], self.adapter.rotation_regime
         for run in runs:
-            if run.base is None and run.shared:
+            if run.base is None and run.shared and regime(run.shared) == regime(len(run.tokens)):
                 edits = run.edits if any(edit.first < run.shared for edit in run.edits) else ()
                 # The trace holds its edits, so their id cannot pass to another object meanwhile.
                 key = tuple(run.tokens[: run.shared]), id(edits)
@@ -100,13 +102,13 @@ class Runner:
 
     def _execute(self, branches: Sequence[Branch]) -> None:
         """Fill the branches' traces a row at a time, and by plain passes from the first row that cannot be packed."""
-        waiting = sorted(branches, key=lambda branch: branch.layer)
+        waiting = sorted(branches, key=lambda branch: (branch.regime, branch.layer))
         while waiting and self.packed:
-            batch = next(within_budget(waiting, self.budget.row_tokens))
+            batch = self._next_row(waiting)
             try:
                 PackedPass(self.adapter, batch).run()
             except NotPackable as reason:
-                self._fall_back(str(reason))
+                self._fall_back(cannot_be_packed(reason))
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise OutOfMemoryError from None
@@ -114,7 +116,11 @@ class Runner:
             else:
                 waiting = waiting[len(batch) :]
         for branch in waiting:
-            run_plainly(branch.trace)
+            run_plainly(branch.trace, self._patterns)
+
+    def _next_row(self, waiting: Sequence[Branch]) -> list[Branch]:
+        fitting = next(within_budget(waiting, self.budget.row_tokens))
+        return list(takewhile(lambda branch: branch.regime == fitting[0].regime, fitting))
 
     @torch.no_grad()
     def read(self, prompts: Sequence[Tokens], variants: Sequence[Tokens] = ()) -> list[Trace]:
@@ -164,6 +170,12 @@ class Runner:
     @torch.no_grad()
     def extend(self, traces: Sequence[Trace], tokens: Sequence[int]) -> None:
         """Add one token to each trace, in place, under the trace's edits."""
+        branches, regime = [], self.adapter.rotation_regime
         for trace, token in zip(traces, tokens, strict=True):
             trace.tokens, trace.room = (*trace.tokens, token), trace.room - 1
-        self._execute([Branch(trace, trace, len(trace) - 1, 0) for trace in traces])
+            if regime(len(trace)) == regime(len(trace) - 1):
+                branches.append(Branch(trace, trace, len(trace) - 1, 0))
+            else:
+                # One more token changes how all the earlier ones are rotated.
+                branches.append(Branch(trace, None, 0, 0))
+        self._execute(branches)

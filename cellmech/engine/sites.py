@@ -29,6 +29,10 @@ class Site:
     """A run that is edited here can share one attention call with other runs."""
 
     @property
+    def needs_heads(self) -> bool:
+        return self.part not in (Part.STREAM, Part.ROUTING)
+
+    @property
     def token_axis(self) -> int:
         return self.layout.split().index("token")
 

@@ -1,16 +1,17 @@
 """What to run, and what a run leaves behind."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
+from cellmech.engine.attention_rules import AttentionRule
 from cellmech.engine.backends.adapter import Adapter
 from cellmech.engine.edits import Edit, attention_edits
-from cellmech.errors import ModelError
+from cellmech.engine.sites import SITES
+from cellmech.errors import ModelError, NotApplicableError
 
 CACHE = frozenset({"key", "value"})
 EVERYTHING = CACHE | {"residual", "query", "z", "experts"}
@@ -49,6 +50,9 @@ class Trace:
     final: Float[Tensor, " d_model"] = field(default_factory=lambda: torch.empty(0))
     # Only plain passes fill this, since a user's hook on the unembedding may change it.
     logits: Float[Tensor, " vocab"] | None = None
+    # A packed pass notes each layer's rule, by which its pattern is rebuilt. A plain one notes how to read it again.
+    rules: dict[int, AttentionRule] = field(default_factory=dict)
+    read_pattern: "Callable[[Trace, int, list[int]], Tensor] | None" = None
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -58,6 +62,9 @@ class Trace:
 
     def held(self, site: str, layer: int) -> Tensor:
         """Return an activation on its own layer's device, which may not be the model's first."""
+        if (site, layer) not in self.buffers and site in self.keep and SITES[site].needs_heads:
+            self.adapter.require_heads()
+            raise NotApplicableError(f"TransformerLens has no working hook on this model's {site} in layer {layer}.")
         return self.buffers[site, layer][: len(self)]
 
     @property
@@ -70,15 +77,17 @@ class Trace:
         self.buffers[site, layer][start : start + len(activation)] = activation
 
     def attention(self, layer: int, queries: Sequence[int]) -> Float[Tensor, "head query key"]:
-        """Return the attention weights of some positions, rebuilt on demand so that no trace holds them all."""
+        """Return the attention weights of some positions, made on demand so that no trace holds them all."""
         rows = list(queries)
         if ("pattern", layer) in self.buffers:
             return self["pattern", layer][rows].transpose(0, 1).float()
+        if self.read_pattern is not None:
+            return self.read_pattern(self, layer, rows)
         if attention_edits(self.edits, layer):
             raise ValueError("Edited attention cannot be rebuilt from queries and keys.")
-        query = self["query", layer][rows]
-        at = torch.tensor(rows, device=query.device)
-        return causal_scores(query, self["key", layer], at, self.adapter.score_scale(layer)).softmax(-1)
+        rule, positions = self.rules[layer], torch.arange(len(self), device=self.adapter.device)
+        visible = rule.reach.sees(positions[rows], positions)
+        return rule.pattern(rule.scores(self["query", layer][rows], self["key", layer], visible))
 
 
 def next_logits(traces: Sequence[Trace], tokens: Sequence[Sequence[int]] | None = None) -> Float[Tensor, "run choice"]:
@@ -94,15 +103,3 @@ def next_logits(traces: Sequence[Trace], tokens: Sequence[Sequence[int]] | None 
     if not logits.isfinite().all():
         raise ModelError("The model's logits are not finite; try bfloat16 or float32.")
     return logits
-
-
-def causal_scores(
-    query: Float[Tensor, "query head width"],
-    key: Float[Tensor, "key kv_head width"],
-    positions: Float[Tensor, " query"],
-    scale: float,
-) -> Float[Tensor, "head query key"]:
-    grouped = rearrange(query.float(), "query (kv group) width -> kv (group query) width", kv=key.shape[1])
-    scores = grouped * scale @ rearrange(key.float(), "key kv width -> kv width key")
-    scores = rearrange(scores, "kv (group query) key -> (kv group) query key", query=len(query))
-    return scores.masked_fill_(torch.arange(len(key), device=key.device) > positions[:, None], -torch.inf)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
-import tiny
 from support.patching import usable
 
 import cellmech as cm
+from cellmech.engine.attention_rules import Reach
 from cellmech.engine.packing import packed
 from cellmech.engine.packing.attending import attend
 from cellmech.engine.runner import Runner
@@ -29,7 +31,11 @@ def test_a_users_hooks_are_honoured_by_the_loop(llama, reference_of):
 def test_a_wrong_fast_path_is_caught_on_first_use(folder_of, llama, reference_of, monkeypatch):
     pairs = usable(llama, reference_of("llama"), "column", "swap")
     expected = cm.patch_heads(llama, pairs, min_gap=0).data["logit_diff"]
-    monkeypatch.setattr(packed, "attend", lambda q, k, v, visible, scale: attend(q, k, v, visible, 1.05 * scale))
+
+    def too_sharp(query, key, value, visible, rule):
+        return attend(query, key, value, visible, replace(rule, scale=1.05 * rule.scale))
+
+    monkeypatch.setattr(packed, "attend", too_sharp)
     with pytest.warns(cm.CellmechWarning, match="differ from plain"):
         result = cm.patch_heads(cm.load_model(folder_of("llama")), pairs, min_gap=0)
     np.testing.assert_allclose(result.data["logit_diff"], expected, atol=1e-4)
@@ -37,30 +43,26 @@ def test_a_wrong_fast_path_is_caught_on_first_use(folder_of, llama, reference_of
 
 @pytest.mark.parametrize(
     ("architecture", "options", "checked"),
-    [
-        ("llama", {}, [20, 70]),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, [20, 70, 200]),
-        ("mistral", {}, [20, 70, 200]),
-    ],
+    [("llama", {}, [20, 70]), ("mistral", {"sliding_window": 80}, [20, 70, 90, 200])],
 )
 def test_the_check_is_repeated_on_longer_prompts_where_length_may_matter(
-    architecture, options, checked, tmp_path, monkeypatch
+    architecture, options, checked, folder_of, monkeypatch
 ):
-    if tiny.HOOKED:
-        pytest.skip("Only the bridge knows of architectures that need no repeat")
-    runner, lengths = Runner(cm.load_model(tiny.save(tiny.build(architecture, **options), tmp_path))), []
+    runner, lengths = Runner(cm.load_model(folder_of(architecture, **options))), []
     monkeypatch.setattr(
         "cellmech.engine.checking._compare_with_plain", lambda _, tokens: lengths.append(len(tokens)) or ""
     )
-    for length in (20, 30, 70, 200):
+    for length in (20, 30, 70, 90, 100, 200, 900):
         runner.check(range(length))
     assert lengths == checked
 
 
-def test_a_sliding_window_takes_the_loop(model_of, reference_of):
-    model, hf = model_of("mistral", sliding_window=16), reference_of("mistral", sliding_window=16)
-    pairs = usable(model, hf, "column", "question")
-    with pytest.warns(cm.CellmechWarning, match="sliding window"):
-        result = cm.patch_heads(model, pairs, min_gap=0)
-    encoded = pairs[0].encode(oracle.encoder(model))
-    assert result.data["clean_logit_diff"] == pytest.approx(oracle.margin(hf, encoded.clean.ids, encoded), abs=1e-4)
+def test_a_window_that_packed_runs_miss_is_caught_though_it_is_longer_than_the_first_prompt(folder_of, monkeypatch):
+    def unbounded(query, key, value, visible, rule):
+        return attend(query, key, value, visible, replace(rule, reach=Reach()))
+
+    monkeypatch.setattr(packed, "attend", unbounded)
+    runner = Runner(cm.load_model(folder_of("mistral", sliding_window=80)))
+    runner.check(range(70))
+    with pytest.warns(cm.CellmechWarning, match="differ from plain"):
+        runner.check(range(100))

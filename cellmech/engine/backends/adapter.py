@@ -4,21 +4,36 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from cellmech.engine.attention_rules import AttentionRule
 from cellmech.engine.readouts.routers import Experts, Visitor, describe_experts, visiting_routers
 from cellmech.engine.readouts.unembedding import unembed
 from cellmech.engine.sites import SITES, Part
-from cellmech.errors import InputError
+from cellmech.errors import InputError, NotApplicableError
 
 Model = Any
 """A `TransformerBridge` or a `HookedTransformer`. No installation has both classes to name."""
 
-Mixer = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""(layer, queries, keys, values) to the heads' outputs, each as [token, head, width], after RoPE."""
+
+class Mixer(Protocol):
+    """A mixer stands in for a layer's scores, softmax and weighted sum. Activations are [token, head, width]."""
+
+    def mix(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        """Return the heads' outputs, from queries and keys that are already rotated."""
+
+    def visit(self, site: str, layer: int, activation: Tensor) -> Tensor:
+        """Return the activation to go on with. It is shown `"z"` as that enters the output projection."""
+
+
+class Blocks(NamedTuple):
+    embedded: Float[Tensor, "token d_model"]
+    """This is the residual stream entering block 0."""
+    run: Callable[[int, Tensor], Tensor]
+    """This runs one of the model's own blocks on any leading part of the row."""
 
 
 class NotPackable(Exception):
@@ -42,19 +57,52 @@ class Adapter(ABC):
         if not 0 <= layer < self.n_layers:
             raise InputError(f"There is no layer {layer}: this model's layers are 0 to {self.n_layers - 1}.")
 
+    @cached_property
+    def attention_layers(self) -> list[int]:
+        """These layers have attention heads. A hybrid's others mix tokens by a recurrence or a convolution."""
+        return [layer for layer, block in enumerate(self.model.blocks) if "attn" in block._modules]
+
+    @property
+    def has_heads(self) -> bool:
+        """This is true if every layer has attention heads."""
+        return len(self.attention_layers) == self.n_layers
+
+    def require_heads(self) -> None:
+        if not self.has_heads:
+            raise NotApplicableError(
+                f"Only {len(self.attention_layers)} of this model's {self.n_layers} layers have attention heads, "
+                "so analyses of heads and attention do not apply."
+            )
+
     def check_heads(self, heads: Iterable[tuple[int, int]]) -> None:
+        self.require_heads()
         for layer, head in heads:
             self.check_layer(layer)
             if not 0 <= head < self.n_heads:
                 raise InputError(f"There is no head {head}: this model's heads are 0 to {self.n_heads - 1}.")
 
     @property
-    def same_at_any_length(self) -> bool:
-        """This is true if the model is known to do nothing on a long prompt that it does not do on a short one."""
-        return False
+    @abstractmethod
+    def length_limits(self) -> list[int]:
+        """Past each of these numbers of tokens, the model may do something that it does not do on a shorter prompt."""
+
+    @property
+    def longest_row(self) -> int | None:
+        """A packed row may hold this many tokens, if the model sets a limit."""
+        return None
+
+    def rotation_regime(self, length: int) -> int:
+        """Return a number that two lengths share if prompts of both are rotated alike, and so can share work."""
+        return 0
+
+    def forward(self, tokens: Int[Tensor, "1 token"]) -> Float[Tensor, "1 token vocab"]:
+        """Make one whole pass of the model."""
+        return self.model(tokens)
 
     def has_hooks(self) -> bool:
-        return any(point._forward_hooks for point in self.model.hook_dict.values())
+        """Say whether the user has attached any hook."""
+        hooked = [point for point in self.model.hook_dict.values() if point._forward_hooks]
+        return any(len(point._forward_hooks) > sum(map(_is_wiring, point.fwd_hooks)) for point in hooked)
 
     def logits(
         self, residual: Float[Tensor, "row d_model"], tokens: Int[Tensor, "row choice"] | None = None
@@ -83,16 +131,10 @@ class Adapter(ABC):
     def score_scale(self, layer: int) -> float: ...
 
     @abstractmethod
-    def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
-        """Return the residual stream entering block 0."""
-
-    @abstractmethod
     def blocks(
-        self, positions: Int[Tensor, " token"], mixer: Mixer
-    ) -> AbstractContextManager[Callable[[int, Tensor], Tensor]]:
-        """Give a function that runs one of the model's own blocks on a row of tokens, with `mixer` in place of the
-        scores, softmax and weighted sum. The row may be any leading part of `positions`.
-        """
+        self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"], mixer: Mixer
+    ) -> AbstractContextManager[Blocks]:
+        """Give the means to run a row of tokens at these positions, with `mixer` in place of attention's core."""
 
     @property
     @abstractmethod
@@ -102,6 +144,8 @@ class Adapter(ABC):
     def hook_name(self, site: str, layer: int) -> str:
         """Name the TransformerLens hook that carries a site in one layer."""
         described = SITES[site]
+        if described.needs_heads:
+            self.require_heads()
         if described.unrotated_hook and not self.has_rotated_hooks:
             return f"blocks.{layer}.{described.unrotated_hook}"
         return f"blocks.{layer}.{described.hook}"
@@ -118,11 +162,17 @@ class Adapter(ABC):
     def stop_tokens(self) -> set[int]: ...
 
 
+def _is_wiring(handle: Any) -> bool:
+    """Say whether a hook is the bridge's own. It has some where a block has no MLP module, as in OPT."""
+    module = getattr(getattr(handle, "user_hook", None), "__module__", "")
+    return handle.is_permanent and module.startswith("transformer_lens.")
+
+
 def _only_at(forward: Callable[..., Any], tokens: Tensor, hidden: Tensor, *more: Any, **options: Any) -> Any:
     tokens = tokens.to(hidden.device)
     output = forward(hidden.index_select(-2, tokens), *more, **options)
     part, *rest = output if isinstance(output, tuple) else (output,)
-    spread = part.new_zeros(hidden.shape).index_copy(-2, tokens, part)
+    spread = part.new_zeros(hidden.shape).index_copy(-2, tokens, part.reshape(*hidden.shape[:-2], len(tokens), -1))
     return (spread, *rest) if isinstance(output, tuple) else spread
 
 

@@ -1,53 +1,23 @@
 """The adapter for `TransformerBridge`, which wraps a transformers model."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property, partial
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from transformers import AttentionInterface
 
-from cellmech.engine.backends.adapter import (
-    Adapter,
-    Mixer,
-    Model,
-    NotPackable,
-    forwards_replaced,
-)
+from cellmech.engine.backends import lengths
+from cellmech.engine.backends.adapter import Adapter, Blocks, Mixer, Model, NotPackable, forwards_replaced
+from cellmech.engine.packing.block_calls import block_calls
 from cellmech.engine.packing.cpu_kernels import cpu_forwards
+from cellmech.engine.packing.fused_projections import fused_forward, interleaved_groups
+from cellmech.engine.packing.interface import handing_over, uses_interface
 from cellmech.engine.sites import SITES, Part
 
-# These pass any sliding window to their attention function, which refuses it, and have no other rule for long prompts.
-_LENGTH_BLIND = ("gpt2", "llama", "qwen2", "qwen3", "qwen3_moe", "olmoe", "granitemoe", "deepseek_v2")
-_FIXED_ROPES = ("default", "linear", "llama3", "yarn")
-
-
-def _attend(
-    module: nn.Module,
-    query: Float[Tensor, "1 head token width"],
-    key: Float[Tensor, "1 kv_head token width"],
-    value: Float[Tensor, "1 kv_head token width"],
-    attention_mask: None,
-    *,
-    mix: Callable[[Tensor, Tensor, Tensor], Tensor],
-    length: int,
-    **options: Any,
-) -> tuple[Float[Tensor, "1 token head width"], None]:
-    if (options.get("sliding_window") or length) < length:
-        raise NotPackable("the prompt is longer than the model's sliding window")
-    if options.get("softcap") is not None or options.get("s_aux") is not None:
-        raise NotPackable("the model caps its attention scores or has attention sinks")
-    return mix(*(part[0].transpose(0, 1) for part in (query, key, value)))[None], None
-
-
-AttentionInterface.register("cellmech", _attend)
-
-
-def _fused(attention: Any, normed: Tensor) -> Tensor:
-    return torch.cat([part(normed).flatten(2) for part in (attention.q, attention.k, attention.v)], dim=-1)
+Forwards = list[tuple[nn.Module, Callable[..., Any]]]
 
 
 class BridgeAdapter(Adapter):
@@ -55,13 +25,24 @@ class BridgeAdapter(Adapter):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.config = model.original_model.config
+        self.config = model.original_model.config.get_text_config()
         self._latent = hasattr(self.config, "kv_lora_rank")
+        self._regimes = cache(partial(lengths.rotation_regime, self.config))
 
     @property
-    def same_at_any_length(self) -> bool:
-        rope = getattr(self.config, "rope_parameters", None) or {}
-        return self.config.model_type in _LENGTH_BLIND and rope.get("rope_type", "default") in _FIXED_ROPES
+    def length_limits(self) -> list[int]:
+        return lengths.length_limits(self.config)
+
+    @property
+    def longest_row(self) -> int | None:
+        return lengths.longest_row(self.config)
+
+    def rotation_regime(self, length: int) -> int:
+        return self._regimes(length)
+
+    def forward(self, tokens: Int[Tensor, "1 token"]) -> Float[Tensor, "1 token vocab"]:
+        # The bridge's own setting has transformers hold every layer's pattern until the pass ends.
+        return self.model(tokens, use_cache=False, output_attentions=False)
 
     def embedding(self) -> Float[Tensor, "vocab d_model"]:
         return self.model.original_model.get_input_embeddings().weight
@@ -72,61 +53,58 @@ class BridgeAdapter(Adapter):
     def score_scale(self, layer: int) -> float:
         return self._attention(layer).scaling
 
-    def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
-        residual = self.model.embed(tokens[None]) * getattr(self.config, "embedding_multiplier", 1.0)
-        if hasattr(self.model, "pos_embed"):
-            residual = residual + self.model.pos_embed(positions[None])
-        return residual[0]
-
     @cached_property
     def _devices(self) -> list[torch.device]:
         return [next(block.parameters()).device for block in self.model.blocks]
 
+    def _refuse_variants(self) -> None:
+        if not self.has_heads:
+            raise NotPackable("not all of its layers are attention")
+        if any(isinstance(module, nn.Conv1d) for module in self.model.blocks[0].modules()):
+            raise NotPackable("it mixes tokens by a convolution as well as by attention")
+        if not uses_interface(self._attention(0)):
+            raise NotPackable("its attention does not go through the interface of transformers")
+
     @cached_property
-    def _cpu_forwards(self) -> list[tuple[nn.Module, Callable[..., Tensor]]]:
-        return [replacement for block in self.model.blocks for replacement in cpu_forwards(block, self.copy_experts)]
+    def _lasting_forwards(self) -> Forwards:
+        """These replacements are the same for every row."""
+        self._refuse_variants()
+        forwards: Forwards = []
+        for block in self.model.blocks:
+            forwards += cpu_forwards(block, self.copy_experts)
+        if fused := [block.attn for block in self.model.blocks if "qkv" in block.attn.submodules]:
+            probe = torch.arange(self.d_model, device=self._devices[0]).sin().to(self.dtype)
+            groups = interleaved_groups(fused[0], self.n_heads, probe[None, None])
+            forwards += [(attention.submodules["qkv"], fused_forward(attention, groups)) for attention in fused]
+        return forwards
+
+    def _visit_z(self, mixer: Mixer, layer: int, projection: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        # Some models gate or norm the heads' outputs on their way to the projection, and `hook_z` comes after that.
+        (z,) = inputs
+        return mixer.visit("z", layer, z.reshape(z.shape[-2], self.n_heads, -1)).reshape(z.shape)
 
     @contextmanager
-    def blocks(self, positions: Int[Tensor, " token"], mixer: Mixer) -> Iterator[Callable[..., Tensor]]:
-        length = int(positions.max()) + 1
-        rotary = getattr(self.model, "rotary_emb", None)
-        rope = None if rotary is None else rotary(self.embedding()[:1], positions[None])
-
-        def run(layer: int, residual: Tensor) -> Tensor:
-            residual = residual.to(self._devices[layer])
-
-            def cut(table: Tensor) -> Tensor:
-                return table[:, : len(residual)].to(residual.device)
-
-            options = {}
-            if rope is not None:
-                options["position_embeddings"] = tuple(map(cut, rope)) if type(rope) is tuple else cut(rope)
-            output = self.model.blocks[layer](residual[None], attention_mask=None, **options)
-            return (output[0] if isinstance(output, tuple) else output)[0]
-
+    def blocks(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"], mixer: Mixer) -> Iterator[Blocks]:
+        blocks, forwards = list(self.model.blocks), list(self._lasting_forwards)
         # The bridge computes attention itself, densely. The wrapped module hands its queries, keys and
-        # values to a registered function instead, after whatever norms and rotation the architecture has.
-        forwards: list[tuple[nn.Module, Callable[..., Any]]] = []
-        for layer, block in enumerate(self.model.blocks):
-            wrapped = partial(self._attention(layer).forward, mix=partial(mixer, layer), length=length)
-            forwards.append((block.attn, wrapped))
-        # The bridge splits a fused projection in three, and leaves the fused one unusable.
-        for block in self.model.blocks:
-            if "qkv" in block.attn.submodules:
-                forwards.append((block.attn.submodules["qkv"], partial(_fused, block.attn)))
-        forwards += self._cpu_forwards
-        config = self._attention(0).config
-        implementation = config._attn_implementation
-        try:
-            config._attn_implementation = "cellmech"
-            with forwards_replaced(forwards):
-                yield run
-        finally:
-            config._attn_implementation = implementation
+        # values to the mixer instead, after whatever norms and rotation the architecture has.
+        for layer, block in enumerate(blocks):
+            forwards.append((block.attn, partial(self._attention(layer).forward, mix=partial(mixer.mix, layer))))
+        with handing_over(self.config), forwards_replaced(forwards), ExitStack() as hooks:
+            for layer, block in enumerate(blocks):
+                visit = partial(self._visit_z, mixer, layer)
+                hooks.enter_context(block.attn.o.original_component.register_forward_pre_hook(visit))
+            calls = block_calls(self.model.original_model, blocks, tokens, positions)
+
+            def run(layer: int, residual: Tensor) -> Tensor:
+                return calls[layer].on(blocks[layer], residual.to(self._devices[layer]))
+
+            yield Blocks(calls[0].residual[0], run)
 
     @property
     def has_rotated_hooks(self) -> bool:
-        return hasattr(self.model, "rotary_emb") and not self._latent
+        attentions = [self.model.blocks[layer].attn for layer in self.attention_layers[:1]]
+        return not self._latent and all(hasattr(attention, "hook_rot_q") for attention in attentions)
 
     def by_position(self, site: str, activation: Tensor) -> Tensor:
         if self._latent and SITES[site].part is Part.ATTENTION_INPUTS:

@@ -1,7 +1,8 @@
 """Faster forms of a block's matrix products on a CPU. They change nothing but the rounding.
 
-oneDNN multiplies float32 over twice as fast as torch's default on AMD processors. It compiles a kernel for
-each new number of rows, which takes as long as running it, so rows are rounded up to a few sizes.
+oneDNN multiplies float32 over twice as fast as torch's default on AMD processors, but loses on small products and on
+weights that are slices of others, so those keep the default. It compiles a kernel for each new number of rows, which
+takes as long as running it, so rows are rounded up to a few sizes.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,8 +12,14 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+# A call to oneDNN costs about as much as a million multiplications.
+LEAST_MULTIPLICATIONS = 1 << 21
+LEAST_WEIGHTS = 1 << 15
+# A weight that is transposed or a slice is copied first, by oneDNN or here, which pays only over this many rows.
+LEAST_ROWS_FOR_A_COPY = 64
 
 
 def _rounded(rows: int) -> int:
@@ -21,19 +28,38 @@ def _rounded(rows: int) -> int:
     return -(-rows // step) * step
 
 
-def _product(rows: Float[Tensor, "row d_in"], weight: Tensor, bias: Tensor | None = None) -> Float[Tensor, "row d_out"]:
+def _onednn_is_faster(rows: Float[Tensor, "row d_in"], weight: Float[Tensor, "d_out d_in"]) -> bool:
     # oneDNN's operator has no gradient.
-    if weight.is_mkldnn or (_ONEDNN and rows.dtype == torch.float32 and not rows.requires_grad):
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
-    return nn.functional.linear(rows, weight, bias)
+    if not _ONEDNN or rows.dtype != torch.float32 or rows.requires_grad or weight.numel() < LEAST_WEIGHTS:
+        return False
+    least_rows = 2 if weight.is_contiguous() else LEAST_ROWS_FOR_A_COPY
+    return len(rows) >= least_rows and len(rows) * weight.numel() >= LEAST_MULTIPLICATIONS
 
 
-def _linear(layer: nn.Linear, inputs: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
+def _dense(weight: Float[Tensor, "d_out d_in"]) -> Float[Tensor, "d_out d_in"]:
+    """Close any gaps in a weight's memory. With them, oneDNN takes a kernel that is hundreds of times slower."""
+    return weight.T.contiguous().T if weight.stride(0) == 1 else weight.contiguous()
+
+
+def _product(rows: Float[Tensor, "row d_in"], weight: Tensor, bias: Tensor | None = None) -> Float[Tensor, "row d_out"]:
+    if not weight.is_mkldnn:
+        if not _onednn_is_faster(rows, weight):
+            return nn.functional.linear(rows, weight, bias)
+        weight = _dense(weight)
+    bias = None if bias is None else bias.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+def _linear(layer: nn.Linear | Conv1D, inputs: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
+    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
     rows = inputs.flatten(0, -2)
+    # In half precision, torch's default is oneDNN too.
+    if rows.dtype == torch.float32 and not _onednn_is_faster(rows, weight):
+        return nn.functional.linear(inputs, weight, layer.bias)
     count = rows.shape[0]
     if spare := _rounded(count) - count:
         rows = torch.cat([rows, rows[:spare]])
-    return _product(rows, layer.weight, layer.bias)[:count].unflatten(0, inputs.shape[:-1])
+    return _product(rows, weight, layer.bias)[:count].unflatten(0, inputs.shape[:-1])
 
 
 def _matrices(experts: Any) -> list[tuple[Tensor, Tensor]]:
@@ -45,10 +71,9 @@ def _laid_out(experts: Any) -> list[tuple[Tensor, Tensor]]:
 
     It otherwise makes that copy at every call, which is half the cost of a decode step.
     """
-    dtype, lay_out = experts.down_proj.dtype, torch.ops.mkldnn._reorder_linear_weight
-    fast = dtype == torch.bfloat16 and _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    if not fast:
+    if not (_ONEDNN and experts.down_proj.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return []
+    lay_out = torch.ops.mkldnn._reorder_linear_weight
     return [(lay_out(up.detach(), 64), lay_out(down.detach(), 64)) for up, down in _matrices(experts)]
 
 
@@ -83,7 +108,9 @@ def cpu_forwards(block: Any, copy_experts: bool = False) -> Iterator[tuple[nn.Mo
     kind, where they are on a CPU.
     """
     for module in block.modules():
-        if type(module) is nn.Linear and module.weight.is_cpu and "forward" not in vars(module):
+        # Quantised weights are subclasses of tensors, with products of their own.
+        is_plain = type(module) in (nn.Linear, Conv1D) and type(module.weight) is nn.Parameter
+        if is_plain and module.weight.is_cpu and "forward" not in vars(module):
             yield module, partial(_linear, module)
     experts: Any = getattr(getattr(block, "mlp", None), "experts", None)
     usual = {"has_gate": True, "has_bias": False, "is_transposed": False, "is_concatenated": True}

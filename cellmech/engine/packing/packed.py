@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cellmech.engine.attention_rules import AttentionRule, Reach
 from cellmech.engine.backends.adapter import Adapter
 from cellmech.engine.edits import Edit, attention_edits
 from cellmech.engine.packing.attending import attend, attend_edited
@@ -42,6 +43,8 @@ class Branch:
         new = run.edits[len(base.edits) :]
         if [*base.edits, *new] != list(run.edits) or not run.keep | CACHE <= base.keep:
             raise ValueError("A base's edits must be the run's first ones, and it must keep all that the run keeps.")
+        if adapter.rotation_regime(len(trace)) != adapter.rotation_regime(len(base)):
+            return cls(trace, None, 0, 0)
         common = common_length(trace.tokens, base.tokens)
         start = min(common, len(trace) - 1, *(edit.first for edit in new))
         if common < len(trace) or ("residual", 0) not in base.buffers:
@@ -55,10 +58,16 @@ class Branch:
     def row(self) -> slice:
         return slice(self.offset, self.offset + len(self))
 
+    @property
+    def regime(self) -> int:
+        """Only branches that have the same one can share a row."""
+        return self.trace.adapter.rotation_regime(len(self.trace))
+
     def inherit(self) -> None:
         """Copy from the base whatever is to be kept of the layers that will not be computed."""
         if self.base is None:
             return
+        self.trace.rules |= self.base.rules
         for (site, layer), buffer in self.base.buffers.items():
             if site in self.trace.keep and layer < self.layer:
                 self.trace.write(site, layer, 0, buffer[: len(self.trace)])
@@ -78,20 +87,28 @@ class _Pack:
 
     def __init__(self, branches: list[Branch], device: torch.device) -> None:
         self.branches, self.base = branches, branches[0].base
-        self.past = max(branch.start for branch in branches)
-        tokens = [(b.offset + at, b.offset, b.start) for b in branches for at in range(len(b))]
+        self.start, self.past = min(b.start for b in branches), max(b.start for b in branches)
+        tokens = [(b.offset + at, b.offset, b.start, b.start + at) for b in branches for at in range(len(b))]
         self.layers = [branch.layer for branch in branches for _ in range(len(branch))]
-        self.rows, owner, start = torch.tensor(tokens, device=device).T
-        sees_base = torch.arange(self.past, device=device) < start[:, None]
-        self.visible = torch.cat([sees_base, (owner[:, None] == owner).tril()], dim=1)
+        self.rows, self._owners, self._starts, self._positions = torch.tensor(tokens, device=device).T
+        self._masks: dict[Reach, Tensor] = {}
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, z: Tensor) -> None:
+    def _visible(self, reach: Reach, first: int) -> Tensor:
+        """Say which of the base's keys from position `first` on, and which of the pack's own, each token sees."""
+        if reach not in self._masks:
+            of_base = torch.arange(first, self.past, device=self.rows.device)
+            allowed = torch.cat([of_base < self._starts[:, None], self._owners[:, None] == self._owners], dim=1)
+            self._masks[reach] = allowed & reach.sees(self._positions, torch.cat([of_base, self._positions]))
+        return self._masks[reach]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule, z: Tensor) -> None:
         joined = bisect_right(self.layers, layer)
         if joined and self.base is not None:
-            rows = self.rows[:joined].to(query.device)
-            key = torch.cat([self.base.held("key", layer)[: self.past], key[rows]])
-            value = torch.cat([self.base.held("value", layer)[: self.past], value[rows]])
-            z[rows] = attend(query[rows], key, value, self.visible[:joined, : len(key)].to(z.device), scale)
+            rows, first = self.rows[:joined].to(query.device), max(0, rule.reach.earliest(self.start))
+            key = torch.cat([self.base.held("key", layer)[first : self.past], key[rows]])
+            value = torch.cat([self.base.held("value", layer)[first : self.past], value[rows]])
+            visible = self._visible(rule.reach, first)[:joined, : len(key)]
+            z[rows] = attend(query[rows], key, value, visible.to(z.device), rule)
 
 
 def _can_share_a_pack(branch: Branch) -> bool:
@@ -124,7 +141,9 @@ def within_budget(branches: Sequence[Branch], tokens: int) -> Iterator[list[Bran
 
 
 class PackedPass:
-    """A packed pass fills the traces of `branches`, which must be ordered by layer, and each after its base."""
+    """A packed pass fills the traces of `branches`, which must be of one regime, ordered by layer, and each after
+    its base.
+    """
 
     def __init__(self, adapter: Adapter, branches: Sequence[Branch]) -> None:
         self.adapter, self.branches = adapter, branches
@@ -144,20 +163,21 @@ class PackedPass:
         adapter = self.adapter
         spans = [position for branch in self.branches for position in range(branch.start, len(branch.trace))]
         positions = torch.tensor(spans, device=adapter.device)
+        tokens = [token for branch in self.branches for token in branch.trace.tokens[branch.start :]]
         for branch in self.recording:
             branch.inherit()
         ends = positions.new_tensor([branch.row.stop - 1 for branch in self.branches])
         residual: Tensor | None = None
-        with adapter.blocks(positions, self._mix) as run_block, adapter.routing(self._visit):
+        with adapter.blocks(positions.new_tensor(tokens), positions, self) as blocks, adapter.routing(self.visit):
             for layer in range(self.branches[0].layer, adapter.n_layers):
-                if joining := self._entering(layer, positions):
+                if joining := self._entering(layer, blocks.embedded):
                     here = [] if residual is None else [residual.to(joining[0].device)]
                     residual = torch.cat(here + joining)
                 assert residual is not None
                 with self._sparing(layer, ends):
-                    residual = run_block(layer, self._visit("residual", layer, residual))
+                    residual = blocks.run(layer, self.visit("residual", layer, residual))
         assert residual is not None
-        self._visit("residual", adapter.n_layers, residual)
+        self.visit("residual", adapter.n_layers, residual)
         for branch, final in zip(self.branches, residual[ends.to(residual.device)], strict=True):
             branch.trace.final = final
 
@@ -169,14 +189,13 @@ class PackedPass:
         spare = layer == self.adapter.n_layers - 1 and not kept and not self.edits["router", layer]
         return self.adapter.mlp_only_at(layer, ends) if spare else nullcontext()
 
-    def _entering(self, layer: int, positions: Tensor) -> list[Tensor]:
+    def _entering(self, layer: int, embedded: Tensor) -> list[Tensor]:
         branches = self.joining[layer]
         if layer == 0 and branches:
-            tokens = [token for branch in branches for token in branch.trace.tokens[branch.start :]]
-            return [self.adapter.embed(positions.new_tensor(tokens), positions[: len(tokens)])]
+            return [embedded[: branches[-1].row.stop]]
         return [b.base["residual", layer][b.start : len(b.trace)] for b in branches if b.base is not None]
 
-    def _visit(self, site: str, layer: int, activation: Tensor) -> Tensor:
+    def visit(self, site: str, layer: int, activation: Tensor) -> Tensor:
         """Apply the edits at one site, in place, and then record it."""
         for branch, edit in self.edits[site, layer]:
             if branch.layer <= layer:
@@ -186,20 +205,23 @@ class PackedPass:
                 branch.record(site, layer, activation)
         return activation
 
-    def _mix(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def mix(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        """Return the heads' outputs for the whole row, in which each branch sees only its own past."""
         for site, activation in (("query", query), ("key", key), ("value", value)):
-            self._visit(site, layer, activation)
-        scale, z = self.adapter.score_scale(layer), query.new_empty(*query.shape[:2], value.shape[-1])
+            self.visit(site, layer, activation)
+        for branch in self.recording:
+            branch.trace.rules[layer] = rule
+        z = query.new_empty(*query.shape[:2], value.shape[-1])
         for pack in self.packs:
-            pack.attend(layer, query, key, value, scale, z)
+            pack.attend(layer, query, key, value, rule, z)
         for branch in self.alone:
             if branch.layer <= layer:
                 seen = self._seen(branch, "key", layer, key), self._seen(branch, "value", layer, value)
                 if edits := attention_edits(branch.trace.edits, layer):
-                    z[branch.row] = attend_edited(query[branch.row], *seen, scale, edits)
+                    z[branch.row] = attend_edited(query[branch.row], *seen, rule, edits)
                 else:
-                    z[branch.row] = attend(query[branch.row], *seen, None, scale)
-        return self._visit("z", layer, z)
+                    z[branch.row] = attend(query[branch.row], *seen, None, rule)
+        return z
 
     @staticmethod
     def _seen(branch: Branch, site: str, layer: int, row: Tensor) -> Tensor:
