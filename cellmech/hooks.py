@@ -1,8 +1,9 @@
 """Hook closures for your own `model.run_with_hooks(tokens, fwd_hooks=...)` or `model.hooks(...)`.
 
 Each function returns a list of `(name, closure)`, so several are joined with `+`. A `cache` is the second
-value of `model.run_with_cache`. Positions index the prompt, and may count from its end. While a model
-generates, hooks with positions act on the prompt alone, and the others act on every step.
+value of `model.run_with_cache`, with or without its batch axis. Positions index the prompt, and may count from
+its end. In `model.generate` and in cellmech's analyses, hooks with positions act on the prompt alone, and the others
+act on every step. Any other pass of several tokens is a new prompt.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from cellmech.engine.backends.adapter import Adapter, Model
 from cellmech.engine.backends.models import adapter_for
 from cellmech.engine.edits import Edit
 from cellmech.engine.plain import Hook, as_hook, attached
+from cellmech.engine.prompt_length import PromptFinder
 from cellmech.errors import InputError
 
 __all__ = ["ablate_heads", "add_vector", "attached", "patch_heads", "patch_residual"]
@@ -39,15 +41,11 @@ def _on_prompt(adapter: Adapter, site: str, layer: int, make_edit: Callable[[int
 
     `make_edit` takes the prompt's length, which is known only once the hook fires.
     """
-    seen_prompt = False
+    finder = PromptFinder()
 
     def closure(activation: Tensor, hook: Any = None) -> Tensor | None:
-        nonlocal seen_prompt
-        length = activation.shape[1]
-        if seen_prompt and length == 1:
-            return None
-        seen_prompt = length > 1
-        return as_hook(adapter, make_edit(length))[1](activation)
+        length = finder.length_in(activation.shape[1])
+        return as_hook(adapter, make_edit(length))[1](activation) if length else None
 
     return adapter.hook_name(site, layer), closure
 
@@ -55,9 +53,17 @@ def _on_prompt(adapter: Adapter, site: str, layer: int, make_edit: Callable[[int
 def _donor(adapter: Adapter, cache: Mapping[str, Tensor], site: str, layer: int) -> Tensor:
     name = adapter.hook_name(site, layer)
     try:
-        return adapter.by_position(site, cache[name])
+        activation = cache[name]
     except KeyError:
         raise InputError(f"The cache has no {name}; make it with model.run_with_cache.") from None
+    return adapter.by_position(site, _with_batch_axis(adapter, site, activation))
+
+
+def _with_batch_axis(adapter: Adapter, site: str, activation: Tensor) -> Tensor:
+    """Put back the axis that `remove_batch_dim` takes. A cache may be a plain dictionary, so the shape must tell."""
+    cut_by_head = site == "z" and (activation.ndim == 4 or activation.shape[-1] == adapter.model.cfg.d_head)
+    axes = 4 if cut_by_head else 3
+    return activation if activation.ndim == axes else activation[None]
 
 
 def _grouped(adapter: Adapter, heads: Iterable[tuple[int, int]]) -> dict[int, list[int]]:

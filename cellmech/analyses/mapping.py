@@ -139,7 +139,7 @@ class Analysis:
             keep(item, as_record(reason))
 
         own = missing(self._shard.of(items))
-        with self._progress(name, len(own)) as bar:
+        with self._progress(name, len(own)) as bar, self.adapter.evaluating():
             for batch, prepared in batches(self.runner.budget, own, prepare, traces, exclude, bar.update):
                 for item, record in zip(batch, measure_in_parts(self.runner, measure, prepared), strict=True):
                     keep(item, record)
@@ -184,7 +184,7 @@ class Analysis:
             def exclude(item: ItemT, reason: Excluded) -> None:
                 left_out[item.id] = str(reason)
 
-            with self._progress(name, len(items)) as bar:
+            with self._progress(name, len(items)) as bar, self.adapter.evaluating():
                 for _, prepared in batches(self.runner.budget, items, prepare, 1, exclude, bar.update):
                     update(prepared)
             if len(left_out) == len(items):

@@ -13,6 +13,7 @@ from cellmech.engine.attention_rules import sees_nothing
 from cellmech.engine.backends.adapter import Adapter, Model
 from cellmech.engine.budget import Budget
 from cellmech.engine.edits import Edit, attention_edits
+from cellmech.engine.prompt_length import prompt_of
 from cellmech.engine.sites import BLOCK_OUTPUT_HOOK, SITES
 from cellmech.engine.trace import Trace
 from cellmech.errors import ModelError, NotApplicableError
@@ -99,6 +100,8 @@ def _pass(trace: Trace, readers: Sequence[Hook], routed: Callable[[str, int, Ten
 
     known = model.hook_dict
     with (
+        adapter.evaluating(),
+        prompt_of(len(trace) - trace.answered),
         _unembedding_last_token(adapter),
         attached(model, _editing_hooks(adapter, trace.edits)),
         model.hooks(fwd_hooks=[(name, reader) for name, reader in readers if name in known]),

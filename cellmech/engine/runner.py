@@ -173,6 +173,7 @@ class Runner:
         branches, regime = [], self.adapter.rotation_regime
         for trace, token in zip(traces, tokens, strict=True):
             trace.tokens, trace.room = (*trace.tokens, token), trace.room - 1
+            trace.answered += 1
             if regime(len(trace)) == regime(len(trace) - 1):
                 branches.append(Branch(trace, trace, len(trace) - 1, 0))
             else:

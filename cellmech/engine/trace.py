@@ -23,7 +23,7 @@ class Run:
 
     `base` is an earlier run of similar tokens, with none, the first or all of these edits. Without one,
     the first `shared` tokens are computed once for all runs that begin with them. `keep` names the sites to
-    record.
+    record. The last `answered` tokens are an answer that follows the prompt, which only a user's hooks need to know.
     """
 
     tokens: Sequence[int]
@@ -31,6 +31,7 @@ class Run:
     base: "Trace | None" = None
     keep: frozenset[str] = frozenset()
     shared: int = 0
+    answered: int = 0
 
 
 @dataclass(eq=False)
@@ -46,6 +47,7 @@ class Trace:
     edits: Sequence[Edit]
     keep: frozenset[str]
     room: int = 0
+    answered: int = 0
     buffers: dict[tuple[str, int], Tensor] = field(default_factory=dict)
     final: Float[Tensor, " d_model"] = field(default_factory=lambda: torch.empty(0))
     # Only plain passes fill this, since a user's hook on the unembedding may change it.

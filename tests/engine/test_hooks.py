@@ -4,6 +4,9 @@ import torch
 from torch.testing import assert_close
 
 import cellmech as cm
+from cellmech.engine.generation import generate
+from cellmech.engine.runner import Runner
+from cellmech.engine.trace import Run
 
 CLEAN, CORRUPT = list(range(300, 312)), list(range(400, 412))
 
@@ -105,3 +108,59 @@ def test_a_selection_that_misses_is_refused(llama):
     ]:
         with pytest.raises(cm.CellmechError, match=message):
             make()
+
+
+def adding(vector, position):
+    return lambda residual: residual[position].add_(vector)
+
+
+def greedy(hf, ids, count, **edits):
+    ids = list(ids)
+    for _ in range(count):
+        ids.append(int(oracle.run(hf, ids, **edits)[0].logits[0, -1].argmax()))
+    return ids
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_a_position_from_the_end_stays_on_the_prompt_in_generate(llama, reference_of, cached):
+    hf, vector = reference_of("llama"), 30 * torch.linspace(-1, 1, 64)
+    hooks = cm.hooks.add_vector(llama, 1, vector, -1)
+    # The same hooks serve each prompt, even one that continues the last.
+    for prompt in (CLEAN, [*CLEAN, 7, 8, 9, 10], CLEAN[:1]):
+        with cm.hooks.attached(llama, hooks):
+            found = llama.generate(
+                torch.tensor([prompt]), max_new_tokens=4, do_sample=False, use_past_kv_cache=cached, verbose=False
+            )
+        expected = greedy(hf, prompt, 4, residual={1: adding(vector, len(prompt) - 1)})
+        assert found[0].tolist() == expected != greedy(hf, prompt, 4, residual={1: adding(vector, -1)})
+
+
+def test_outside_generate_a_longer_pass_is_a_new_prompt(llama, reference_of):
+    vector = 3 * torch.linspace(-1, 1, 64)
+    hooks = cm.hooks.add_vector(llama, 1, vector, -1)
+    for prompt in (CLEAN[:-1], CLEAN):
+        expected = oracle.run(reference_of("llama"), prompt, residual={1: adding(vector, -1)})[0].logits
+        assert_close(llama.run_with_hooks(torch.tensor([prompt]), fwd_hooks=hooks).cpu(), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:Using one slow pass")
+def test_a_position_from_the_end_stays_on_each_prompt_while_the_engine_decodes(llama, reference_of):
+    vector, prompts = 30 * torch.linspace(-1, 1, 64), [CLEAN, CORRUPT[:11]]
+    with cm.hooks.attached(llama, cm.hooks.add_vector(llama, 1, vector, -1)):
+        said = generate(Runner(llama), [Run(prompt) for prompt in prompts], [4, 4], done=lambda text: False)
+    for prompt, generation in zip(prompts, said, strict=True):
+        edits = {1: adding(vector, len(prompt) - 1)}
+        assert prompt + generation.tokens == greedy(reference_of("llama"), prompt, 4, residual=edits)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "deepseek_v2"])
+def test_a_cache_without_its_batch_axis_patches_alike(model_of, architecture):
+    model = model_of(architecture)
+
+    def logits(cache):
+        hooks = cm.hooks.patch_residual(model, 1, cache, slice(3, 6)) + cm.hooks.patch_heads(model, [(1, 3)], cache)
+        hooks += cm.hooks.ablate_heads(model, [(2, 2)], mean_of=cache)
+        return model.run_with_hooks(torch.tensor([CORRUPT]), fwd_hooks=hooks)
+
+    whole, bare = (model.run_with_cache(torch.tensor([CLEAN]), remove_batch_dim=drop)[1] for drop in (False, True))
+    assert torch.equal(logits(bare), logits(whole))

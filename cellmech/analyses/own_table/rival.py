@@ -48,7 +48,9 @@ class Reading:
         ids = encoder.encode(prompt, text).ids
         # The text may fuse with the prompt's last token, so that token is always scored too.
         start = len(encoder.encode(prompt)) - 1
-        (trace,) = self.runner.run([Run(ids, base=self.trace, keep=CACHE | {"residual"})])
+        (trace,) = self.runner.run(
+            [Run(ids, base=self.trace, keep=CACHE | {"residual"}, answered=len(ids) - start - 1)]
+        )
         logits = adapter.logits(trace["residual", adapter.n_layers][start - 1 : -1])
         return ids[start:], logits.log_softmax(-1).cpu()
 

@@ -99,6 +99,23 @@ class Adapter(ABC):
         """Make one whole pass of the model."""
         return self.model(tokens)
 
+    @cached_property
+    def _modules(self) -> list[nn.Module]:
+        # A bridge keeps the model that it wraps outside its own tree.
+        return [*self.model.modules(), *getattr(self.model, "original_model", nn.Module()).modules()]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Within the block the model is in eval mode, so it has no dropout. Then each module is as it was."""
+        training = [module for module in self._modules if module.training]
+        try:
+            for module in training:
+                vars(module)["training"] = False
+            yield
+        finally:
+            for module in training:
+                vars(module)["training"] = True
+
     def has_hooks(self) -> bool:
         """Say whether the user has attached any hook."""
         hooked = [point for point in self.model.hook_dict.values() if point._forward_hooks]

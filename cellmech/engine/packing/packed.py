@@ -37,7 +37,7 @@ class Branch:
 
     @classmethod
     def of(cls, adapter: Adapter, run: Run, room: int = 0) -> "Branch":
-        trace, base = Trace(adapter, tuple(run.tokens), run.edits, run.keep, room), run.base
+        trace, base = Trace(adapter, tuple(run.tokens), run.edits, run.keep, room, run.answered), run.base
         if base is None:
             return cls(trace, None, 0, 0)
         new = run.edits[len(base.edits) :]
@@ -168,7 +168,11 @@ class PackedPass:
             branch.inherit()
         ends = positions.new_tensor([branch.row.stop - 1 for branch in self.branches])
         residual: Tensor | None = None
-        with adapter.blocks(positions.new_tensor(tokens), positions, self) as blocks, adapter.routing(self.visit):
+        with (
+            adapter.evaluating(),
+            adapter.blocks(positions.new_tensor(tokens), positions, self) as blocks,
+            adapter.routing(self.visit),
+        ):
             for layer in range(self.branches[0].layer, adapter.n_layers):
                 if joining := self._entering(layer, blocks.embedded):
                     here = [] if residual is None else [residual.to(joining[0].device)]
