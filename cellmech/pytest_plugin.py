@@ -12,6 +12,7 @@ from cellmech.errors import AnalysisFailedError, CellmechError, InconclusiveErro
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cellmech")
     group.addoption("--cellmech-model", metavar="NAME", help="The model whose claims are tested.")
+    group.addoption("--cellmech-revision", metavar="REF", help="A branch, tag or commit of that model on the hub.")
     group.addoption("--cellmech-run", metavar="DIR", help="A saved study to test; with a model, where to keep it.")
     group.addoption("--cellmech-preset", default="quick", help="quick or paper.")
     group.addoption("--cellmech-tables", type=int, metavar="N", help="How many tables.")
@@ -45,9 +46,9 @@ def cellmech_model(pytestconfig: pytest.Config) -> Any:
         pytest.skip("needs --cellmech-model NAME")
     from cellmech.engine.backends.loading import load_model
 
-    device, dtype = (pytestconfig.getoption(f"cellmech_{option}") for option in ("device", "dtype"))
+    options = {option: pytestconfig.getoption(f"cellmech_{option}") for option in ("device", "dtype", "revision")}
     source = Path(name).resolve() if Path(name).is_dir() else name
-    return _or_stop(lambda: load_model(source, device=device, dtype=dtype))
+    return _or_stop(lambda: load_model(source, **options))
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,7 @@ def explain(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
     trust_remote_code: options.Trust = False,
+    revision: options.Revision = None,
 ) -> None:
     """Explain one lookup in your own table: print a diagnosis, and write a page with the evidence."""
     from cellmech import explanation
@@ -49,7 +50,7 @@ def explain(
     from cellmech.engine.backends.loading import load_model
 
     found = explanation.explain(
-        load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code),
+        load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code, revision=revision),
         table,
         row=row,
         column=column,

@@ -94,6 +94,7 @@ def heads(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
     trust_remote_code: options.Trust = False,
+    revision: options.Revision = None,
 ) -> None:
     """Rank a model's attention heads, each with its 95% interval."""
     from cellmech.results.ranking_files import ranking_rows
@@ -102,7 +103,7 @@ def heads(
     step = _step(by, query_at, raw_contrast)
     _check_output(format, out)
     if run:
-        _check_stored(tables=tables, rows=rows, columns=columns, seed=seed, chat=chat)
+        _check_stored(revision=revision, tables=tables, rows=rows, columns=columns, seed=seed, chat=chat)
         ranking = load_run(run).ranking(step)
     else:
         sizes = {"tables": tables, "questions": tables, "top": top}
@@ -111,7 +112,7 @@ def heads(
         from cellmech.engine.backends.loading import load_model
         from cellmech.study.unsaved import UnsavedStudy
 
-        loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code)
+        loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code, revision=revision)
         ranking = UnsavedStudy(loaded, settings).ranking(step)
     if raw_contrast:
         ranking = replace(ranking, provenance=ranking.provenance | {"ranked_by": "contrast"})
@@ -149,6 +150,7 @@ def circuit(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
     trust_remote_code: options.Trust = False,
+    revision: options.Revision = None,
 ) -> None:
     """Find a small set of heads that is enough for the lookup, and test it on held-out tables."""
     from cellmech.figures.registry import view
@@ -159,7 +161,9 @@ def circuit(
     check_choice("--protocol", protocol, ("swap", "question", "question-first"))
     _check_output(format, out)
     if run:
-        _check_stored(tables=tables, rows=rows, columns=columns, seed=seed, chat=chat, controls=controls)
+        _check_stored(
+            revision=revision, tables=tables, rows=rows, columns=columns, seed=seed, chat=chat, controls=controls
+        )
         found = load_run(run).ranking(f"{change}-circuit")
         if (keep, protocol) != (stored := (found.settings["keep"], found.settings["protocol"])):
             raise InputError(f"That study's circuit has --keep {stored[0]} --protocol {stored[1]}; leave out --run.")
@@ -171,7 +175,7 @@ def circuit(
         from cellmech.study.unsaved import UnsavedStudy
 
         check_keep(keep)
-        loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code)
+        loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code, revision=revision)
         found = UnsavedStudy(loaded, settings).circuit(change, protocol, keep)
     _print(ranking_rows(found), format)
     print(f"{view(found).finding(found)} Scores are necessities; {found.counts()}.", file=sys.stderr)

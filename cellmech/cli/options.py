@@ -9,10 +9,11 @@ from cellmech.errors import InputError
 
 DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
-Model = Annotated[str, Option(help="A name on the Hugging Face hub, or a folder.")]
+Model = Annotated[str, Option(help="A name on the Hugging Face hub, or the folder of a model or a LoRA adapter.")]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit of the model on the hub, such as step1000.")]
 Backend = Annotated[str | None, Option(help="bridge, or hooked under transformer-lens 3.")]
 Dtype = Annotated[str, Option(help="float32, bfloat16, float16, or auto: bfloat16 where it is fast.")]
-Device = Annotated[str | None, Option(help="cpu, cuda:1, or auto to span all GPUs. By default CUDA, if any.")]
+Device = Annotated[str | None, Option(help="cpu, mps, cuda:1, or auto to span all GPUs. By default CUDA, if any.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let the model run code of its own.")]
 
 Preset = Annotated[str, Option(help="quick: small tables, thinned sweeps. paper: the papers' settings.")]

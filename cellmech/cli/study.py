@@ -129,6 +129,7 @@ def study(
     dtype: options.Dtype = "auto",
     device: options.Device = None,
     trust_remote_code: options.Trust = False,
+    revision: options.Revision = None,
 ) -> None:
     """Map how a model reads tables, and write the results and a report. Run it again to resume or extend.
 
@@ -151,7 +152,7 @@ def study(
         "key": key,
     }
     model = str(Path(model).resolve()) if Path(model).is_dir() else model
-    out = out or Path("runs") / Path(model).name
+    out = out or Path("runs") / "-".join([Path(model).name, *Path(revision or "").parts])
     given = {"stage_two": stage_two, "heads": heads, "benchmarks": "".join(benchmark or ())}
     forget = {name for name, value in given.items() if str(value) == "none"}
     settings = settings_in(
@@ -188,7 +189,9 @@ def study(
     if claims and not only:
         steps = [step for step in steps if step.always]
     check_inputs(settings)
-    load: Callable[[], Any] = partial(load_model, model, backend, device, dtype, trust_remote_code=trust_remote_code)
+    load: Callable[[], Any] = partial(
+        load_model, model, backend, device, dtype, trust_remote_code=trust_remote_code, revision=revision
+    )
     if dry_run:
         from cellmech.study.forecast import forecast
 

@@ -143,7 +143,9 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
 
 
 def _name(run: SavedRun) -> str:
-    return run.manifest["model"]["name"].rstrip("/").rpartition("/")[2]
+    model = run.manifest["model"]
+    name = model["name"].rstrip("/").rpartition("/")[2]
+    return f"{name} at {model['asked_revision']}" if "asked_revision" in model else name
 
 
 def _stages_and_paradigm(run: SavedRun) -> str:

@@ -26,6 +26,8 @@ def study_command(evidence: Evidence, **more: str) -> str | None:
         return None
     model, settings = evidence.manifest["model"], evidence.manifest["settings"]
     flags = {"model": model["name"], "dtype": model["dtype"], "out": evidence.folder.resolve()}
+    if "asked_revision" in model:
+        flags["revision"] = model["asked_revision"]
     flags |= {axis: "{}-{}".format(*settings[axis]) for axis in ("rows", "columns")}
     chosen = {"preset": settings["preset"], "seed": settings["seed"], "table_format": settings["format"]}
     flags |= {name: value for name, value in chosen.items() if value != _DEFAULTS[name]}

@@ -23,6 +23,14 @@ def _refuse_differences(folder: Path, stored: Mapping[str, Any], wanted: Mapping
             raise InputError(f"{folder} holds a different study ({difference}); choose another --out.")
 
 
+def _refuse_another_commit(folder: Path, stored: Mapping[str, Any], loaded: Mapping[str, Any]) -> None:
+    """Refuses a commit with other weights, and names the one to ask for. One that changes only a model card passes."""
+    commit = stored["revision"]
+    if commit and commit != loaded["revision"] and stored["checksum"] != loaded["checksum"]:
+        remedy = f"pass --revision {commit}, or choose another --out"
+        raise InputError(f"{folder} holds a study of another revision of {stored['name']}; {remedy}.")
+
+
 def check_folder(folder: Path, settings: Settings, model_name: str, writing: bool = False) -> dict[str, Any] | None:
     """Checks all that can be checked before a model is loaded, and returns the manifest already there, if any."""
     if writing:
@@ -86,6 +94,7 @@ def open_manifest(folder: Path, briefing: Briefing) -> tuple[dict[str, Any], lis
     manifest = briefing.manifest()
     if not earlier:
         return manifest, []
+    _refuse_another_commit(folder, earlier["model"], model)
     _refuse_differences(folder, earlier["model"], {key: model[key] for key in SAME_MODEL})
     changed = [name for name in EXTENT if _frozen(earlier["settings"][name]) != getattr(settings, name)]
     changed += [name for name in inputs if earlier.get("inputs", {}).get(name) != inputs[name]]

@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 import cellmech as cm
-from cellmech.engine.backends import loading
+from cellmech.engine.backends import checkpoints
 
 
 def test_logits_equal_transformers(architecture, model_of, reference_of):
@@ -47,7 +47,7 @@ def test_a_model_that_cannot_be_fetched_gets_one_line(monkeypatch, error, messag
     def refuse(*arguments, **options):
         raise error
 
-    monkeypatch.setattr(loading, "snapshot_download", refuse)
+    monkeypatch.setattr(checkpoints, "snapshot_download", refuse)
     with pytest.raises(cm.CellmechError, match=message) as caught:
         cm.load_model("someone/model")
     assert "\n" not in str(caught.value)

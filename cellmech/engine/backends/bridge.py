@@ -62,6 +62,8 @@ class BridgeAdapter(Adapter):
             raise NotPackable("not all of its layers are attention")
         if any(isinstance(module, nn.Conv1d) for module in self.model.blocks[0].modules()):
             raise NotPackable("it mixes tokens by a convolution as well as by attention")
+        if getattr(getattr(self.config, "quantization_config", None), "load_in_8bit", False):
+            raise NotPackable("its 8-bit products round each token by the other tokens in the row")
         if not uses_interface(self._attention(0)):
             raise NotPackable("its attention does not go through the interface of transformers")
 

@@ -2,23 +2,23 @@
 
 import json
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+from transformers import AutoConfig, AutoTokenizer
 
 from cellmech.engine.backends.adapter import Model
+from cellmech.engine.backends.checkpoints import Checkpoint, find_checkpoint
+from cellmech.engine.backends.language_model import check_causal, has_vision_tower, is_quantised, load_language_model
 from cellmech.errors import CellmechError, ModelError, check_choice
-from cellmech.references.saving import source_of
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-_MODEL_FILES = ["*.json", "*.txt", "*.jinja", "tokenizer.model", "model*.safetensors"]
 
 
 def load_model(
@@ -28,11 +28,13 @@ def load_model(
     dtype: str | torch.dtype | None = None,
     *,
     trust_remote_code: bool = False,
+    revision: str | None = None,
 ) -> Model:
     """Load a causal language model from the Hugging Face hub or a folder, as the TransformerLens object itself.
 
     The name may also be `"reference:counting"`, `"reference:naming"` or `"reference:meaning"`: small models whose
-    mechanism is known, which are built on the spot.
+    mechanism is known, which are built on the spot. A folder wins over a model of the same name on the hub, where
+    `revision` picks a branch, tag or commit. A LoRA adapter is merged into its base, and a vision tower is left out.
 
     `backend` is `"bridge"` or `"hooked"`; by default `"hooked"` under transformer-lens 3. `device` is
     CUDA where there is one, and `"auto"` spreads the layers over every GPU. `dtype` is float32 unless
@@ -50,20 +52,21 @@ def load_model(
     if device == "auto":
         gpus, device = max(1, torch.cuda.device_count()), None
     device = _device(device)
-    precision, source = _dtype(dtype, device), source_of(name)
+    precision = _dtype(dtype, device)
     try:
-        config = _checked_config(source, trust_remote_code)
+        checkpoint = find_checkpoint(name, revision)
+        config = _checked_config(checkpoint, trust_remote_code)
         if required := getattr(config, "required_dtype", None):
             if dtype not in (None, "auto") and precision != DTYPES[required]:
                 raise ModelError(f"{name} works only in {required}; leave the dtype out.")
             precision = DTYPES[required]
         load = _load_hooked if has_hooked else _load_bridge
-        model = load(source, config, device, gpus, precision, trust_remote_code)
+        model = load(checkpoint, config, device, gpus, precision, trust_remote_code)
     except CellmechError:
         raise
     except Exception as error:
-        raise ModelError(_explain(name, error)) from error
-    model.cfg.model_name = name
+        raise ModelError(_explain(name, revision, error)) from error
+    model.cfg.model_name, model.cellmech_checkpoint = name, checkpoint
     return model.eval()
 
 
@@ -89,26 +92,29 @@ def _dtype(dtype: str | torch.dtype | None, device: str) -> torch.dtype:
     return DTYPES[name]
 
 
-def _folder(name: str, files: list[str]) -> Path:
-    if Path(name).is_dir():
-        return Path(name)
-    return Path(snapshot_download(name, allow_patterns=files, ignore_patterns=["*/*"]))
-
-
-def _checked_config(name: str, trust_remote_code: bool) -> Any:
-    """Read the model's configuration, and refuse what can be refused before any weights are fetched."""
-    if not (_folder(name, ["config.json"]) / "config.json").is_file():
-        raise ModelError(f"{name} has no config.json; give a model saved by transformers.")
-    config = AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
-    kinds = config.architectures or [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type, "unknown")]
-    if config.is_encoder_decoder or not kinds[0].endswith(("ForCausalLM", "GPT2LMHeadModel")):
-        raise ModelError(f"{name} is a {kinds[0]}, not a causal decoder; choose a model such as a Llama.")
-    if not any(_folder(name, _MODEL_FILES).glob("model*.safetensors")):
-        raise ModelError(f"{name} has no safetensors weights, and cellmech never unpickles; convert it.")
+def _checked_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    """Read the model's configuration, refuse what can be refused by that, and only then fetch the weights."""
+    described = checkpoint.base or checkpoint
+    if trust_remote_code:
+        # The configuration's own class may be among the code.
+        checkpoint.fetch(with_code=True)
+    config = AutoConfig.from_pretrained(described.folder, trust_remote_code=trust_remote_code)
+    check_causal(described.name, config)
+    if not trust_remote_code:
+        checkpoint.fetch()
     return config
 
 
-def _explain(name: str, error: Exception) -> str:
+def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    """Load the tokenizer. An adapter's folder may have one of its own."""
+    own = (checkpoint.folder / "tokenizer_config.json").is_file()
+    folder = checkpoint.folder if own else (checkpoint.base or checkpoint).folder
+    return AutoTokenizer.from_pretrained(str(folder), trust_remote_code=trust_remote_code)
+
+
+def _explain(name: str, revision: str | None, error: Exception) -> str:
+    if isinstance(error, RevisionNotFoundError):
+        return f"{name} has no revision {revision!r}; its page on the Hugging Face hub lists its branches and tags."
     if isinstance(error, GatedRepoError):
         return f"{name} is gated: accept its terms on the Hugging Face hub, then run `hf auth login`."
     if isinstance(error, RepositoryNotFoundError | HFValidationError):
@@ -116,39 +122,65 @@ def _explain(name: str, error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return f"{name} needs to run code of its own; if you trust it, pass --trust-remote-code."
     cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    return f"Could not load {name} ({cause}); check the name, your connection and your access."
+    if isinstance(error, ImportError):
+        return f"{name} needs a package that is missing ({cause}); install it."
+    at = f" at revision {revision}" if revision else ""
+    return f"Could not load {name}{at} ({cause}); check the name, your connection and your access."
 
 
-def _load_bridge(name: str, config: Any, device: str, gpus: int, dtype: torch.dtype, trust_remote_code: bool) -> Model:
+def _load_bridge(checkpoint: Checkpoint, config: Any, device: str, gpus: int, dtype: torch.dtype, trust: bool) -> Model:
     from transformer_lens.model_bridge import TransformerBridge
 
-    place = {"n_devices": gpus} if gpus > 1 else {"device": device}
-    return TransformerBridge.boot_transformers(name, **place, dtype=dtype, trust_remote_code=trust_remote_code)
+    if checkpoint.base or has_vision_tower(config) or is_quantised(config):
+        place = "balanced" if gpus > 1 else device
+        loaded = load_language_model(checkpoint, config, dtype=dtype, device_map=place, trust_remote_code=trust)
+        options = {"hf_model": loaded, "tokenizer": _tokenizer(checkpoint, trust)}
+    elif gpus > 1:
+        options = {"dtype": dtype, "n_devices": gpus}
+    else:
+        options = {"dtype": dtype, "device": device}
+    return TransformerBridge.boot_transformers(str(checkpoint.folder), **options, trust_remote_code=trust)
 
 
-def _load_hooked(name: str, config: Any, device: str, gpus: int, dtype: torch.dtype, trust_remote_code: bool) -> Model:
+def _refuse_for_hooked(config: Any, dtype: torch.dtype) -> None:
+    """Refuse the traits that HookedTransformer would pass over in silence, or crash on."""
+    if is_quantised(config) or has_vision_tower(config):
+        raise _needs_the_bridge("quantised weights or a model with a vision tower")
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
+        raise _needs_the_bridge("a model with LongRoPE")
+    if config.model_type == "olmoe" and dtype != torch.float32:
+        raise ModelError("HookedTransformer runs olmoe in float32 only; use that, or the bridge backend.")
+
+
+def _needs_the_bridge(what: str) -> ModelError:
+    return ModelError(f"HookedTransformer cannot load {what}; install cellmech without the hooked extra.")
+
+
+@contextmanager
+def _converting(config: Any) -> Iterator[None]:
+    """Within the block, TransformerLens may fail on an architecture that it does not know, or knows in part."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            yield
+    except (NotImplementedError, AttributeError, KeyError, TypeError) as error:
+        raise _needs_the_bridge(config.model_type) from error
+
+
+def _load_hooked(checkpoint: Checkpoint, config: Any, device: str, gpus: int, dtype: torch.dtype, trust: bool) -> Model:
     from transformer_lens import HookedTransformer
     from transformer_lens import loading_from_pretrained as loading
 
-    if config.model_type == "olmoe" and dtype != torch.float32:
-        raise ModelError("HookedTransformer runs olmoe in float32 only; use that, or the bridge backend.")
-    context = config.max_position_embeddings
+    _refuse_for_hooked(config, dtype)
     # TransformerLens guesses the architecture from words in the path, so it is shown a neutral one.
-    with TemporaryDirectory() as neutral, warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
+    with TemporaryDirectory() as neutral, _converting(config):
+        context = config.max_position_embeddings
         settings = json.loads(config.to_json_string(use_diff=False)) | {"n_ctx": context}
         (Path(neutral) / "config.json").write_text(json.dumps(settings))
-        try:
-            cfg = loading.get_pretrained_model_config(
-                neutral, device=device, n_devices=gpus, dtype=dtype, n_ctx=context
-            )
-        except NotImplementedError as error:
-            remedy = "install cellmech without the hooked extra"
-            raise ModelError(f"HookedTransformer cannot load {config.model_type}; {remedy}.") from error
+        cfg = loading.get_pretrained_model_config(neutral, device=device, n_devices=gpus, dtype=dtype, n_ctx=context)
         cfg.tokenizer_name = None
-        options = {"trust_remote_code": trust_remote_code}
-        source = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **options)
-        model = HookedTransformer(cfg, AutoTokenizer.from_pretrained(name, **options), move_to_device=False)
+        source = load_language_model(checkpoint, config, dtype=dtype, trust_remote_code=trust)
+        model = HookedTransformer(cfg, _tokenizer(checkpoint, trust), move_to_device=False)
         model.load_and_process_state_dict(
             loading.get_pretrained_state_dict(neutral, cfg, source, dtype=dtype),
             fold_ln=False,
