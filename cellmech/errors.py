@@ -23,6 +23,10 @@ class NotApplicableError(CellmechError):
     """The analysis asks about something that this model does not have, such as RoPE or experts."""
 
 
+class ReadoutError(NotApplicableError):
+    """Something that is rebuilt from a model's parts, such as its attention, is not shown to be the model's own."""
+
+
 class InconclusiveError(CellmechError):
     """Something that an analysis or a claim builds on was not measured, or did not show."""
 

@@ -53,9 +53,7 @@ class AttentionRule:
     ) -> Float[Tensor, "head query key"]:
         grouped = rearrange(query.float(), "query (kv group) width -> kv (group query) width", kv=key.shape[1])
         scores = grouped * self.scale @ rearrange(key.float(), "key kv width -> kv width key")
-        if self.cap is not None:
-            scores = self.cap * torch.tanh(scores / self.cap)
-        scores = rearrange(scores, "kv (group query) key -> (kv group) query key", query=len(query))
+        scores = rearrange(capped(scores, self.cap), "kv (group query) key -> (kv group) query key", query=len(query))
         return scores.masked_fill_(~visible, -torch.inf)
 
     def pattern(self, scores: Float[Tensor, "head query key"]) -> Float[Tensor, "head query key"]:
@@ -63,6 +61,11 @@ class AttentionRule:
             return scores.softmax(-1)
         sinks = self.sinks.detach().to(scores)[:, None, None].expand(-1, scores.shape[1], 1)
         return torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
+
+
+def capped(values: Tensor, cap: float | None) -> Tensor:
+    """Bend values to lie within a soft cap. TransformerLens writes no cap as None or as a negative number."""
+    return cap * torch.tanh(values / cap) if cap and cap > 0 else values
 
 
 def sees_nothing(scores: Float[Tensor, "*rows key"]) -> Bool[Tensor, "*rows 1"]:

@@ -57,7 +57,8 @@ class Section:
 def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
     """Draws one result as a section. `entry` is what the study's manifest says of it."""
     shown = view(result)
-    footnote = f"{entry['note']} {result.counts()}. Saved as results/{name}.nc.".strip()
+    notes = " ".join([entry["note"], *result.refused.values()])
+    footnote = f"{notes} {result.counts()}. Saved as results/{name}.nc.".strip()
     return Section(
         name,
         entry["title"],

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cellmech.errors import InputError, NoExamplesError, check_choice
+from cellmech.errors import InputError, NoExamplesError, ReadoutError, check_choice
 from cellmech.hashing import fraction
 from cellmech.results import storage
 from cellmech.results.intervals import estimate
@@ -69,6 +69,16 @@ class Result:
     @property
     def settings(self) -> dict[str, Any]:
         return self.provenance["settings"]
+
+    @property
+    def refused(self) -> dict[str, str]:
+        """Give the reason for each readout that could not be used, by its name. What needs it is absent."""
+        return self.provenance.get("refused", {})
+
+    def require(self, readout: str) -> None:
+        """Raise an error with the reason, if the measures that need a readout are absent."""
+        if readout in self.refused:
+            raise ReadoutError(self.refused[readout])
 
     @property
     def measures(self) -> list[str]:

@@ -9,6 +9,7 @@ import torch
 import cellmech as cm
 from cellmech.analyses.lookups.coordinate_contrasts import interaction
 from cellmech.analyses.lookups.coordinates import KEY_SHARE, unrotated
+from cellmech.engine.readouts import checked
 from cellmech.engine.runner import Runner
 from cellmech.errors import NotApplicableError
 from cellmech.tasks.splits import split
@@ -26,9 +27,8 @@ def check_rebuilt_attention(model, hf):
     future = torch.ones(len(trace), len(trace), dtype=torch.bool).triu(1)
     for layer in range(3):
         queries, keys = (unrotated(trace, site, layer, everywhere) for site in ("query", "key"))
-        scores = interaction(runner.adapter, queries, everywhere, keys, everywhere).cpu() * runner.adapter.score_scale(
-            layer
-        )
+        rotation = checked.rotation(trace, layer)
+        scores = interaction(rotation, queries, everywhere, keys, everywhere).cpu() * rotation.score_scale
         torch.testing.assert_close(
             scores.masked_fill(future, -torch.inf).softmax(-1), expected[layer][0], atol=1e-5, rtol=0
         )

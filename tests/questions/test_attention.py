@@ -11,7 +11,8 @@ from support.questions import FACT, OPEN, SHORT, SUM
 import cellmech as cm
 from cellmech.analyses.questions.attention import follow_attention, measure_attention, rank_table_heads
 from cellmech.analyses.questions.attention_answers import match_attention
-from cellmech.analyses.questions.readouts import gathered_values, source_membership
+from cellmech.analyses.questions.readouts import source_membership
+from cellmech.engine.readouts.contributions import gathered_values
 from cellmech.engine.readouts.projection import output_projection
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import EVERYTHING, Run
@@ -49,7 +50,7 @@ def test_contributions_sum_to_the_attention_output(architecture, model_of, refer
     heads = rank_table_heads(model, QUESTIONS[:1], limits=LIMITS).data
     assert member[-1].any(), "some keys must be generated tokens"
     for layer, (_, output) in enumerate(captured(reference, plain.ids, attentions)):
-        gathered = gathered_values(trace, layer, trace.attention(layer, rows), member)
+        gathered = gathered_values(trace["value", layer], trace.attention(layer, rows), member)
         written = torch.einsum("sqhw,hwd->sqhd", gathered, output_projection(runner.adapter, layer)).detach()
         bias = (getattr(attentions[layer], "o_proj", None) or attentions[layer].c_proj).bias
         expected = output[0][0, plain.steps] - (0 if bias is None else bias)

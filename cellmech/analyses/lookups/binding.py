@@ -9,7 +9,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from cellmech.analyses.mapping import Analysis, Measured
+from cellmech.analyses.refusals import refused_among
 from cellmech.engine.backends.adapter import Model
+from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.findings import is_right, require
 from cellmech.engine.trace import Trace
 from cellmech.errors import Excluded, check_choice
 from cellmech.results.intervals import estimate
@@ -78,20 +81,26 @@ def header_attention(trace: Trace, names: Names) -> Float[Tensor, "layer head as
     member = torch.zeros(len(trace), len(names.headers))
     for index, positions in enumerate(names.headers.values()):
         member[positions, index] = 1
-    mass = torch.stack([trace.attention(layer, queries).cpu() @ member for layer in range(trace.adapter.n_layers)])
+    layers = range(trace.adapter.n_layers)
+    mass = torch.stack([checked.attention(trace, layer, queries).cpu() @ member for layer in layers])
     return torch.stack([part.mean(2) for part in mass.split(sizes, dim=2)], dim=2)
 
 
 def _measure_axis(trace: Trace, names: Names) -> dict[str, Tensor]:
     gold = torch.tensor([[header == asked for header in names.headers] for asked in names.asked])
     lengths = torch.tensor([len(positions) for positions in names.headers.values()])
-    cosine, mass = similarities(trace, names), header_attention(trace, names)
+    cosine = similarities(trace, names)
     margin = cosine[:, gold] - cosine.masked_fill(gold, -torch.inf).amax(-1)
-    by_token = mass / lengths
-    return {
+    measured = {
         "top1": (margin > 0).float().mean(-1),
         "margin": margin.mean(-1),
         "chance": torch.tensor(1 / len(lengths)),
+    }
+    if not is_right(trace.adapter, "attention"):
+        return measured
+    mass = header_attention(trace, names)
+    by_token = mass / lengths
+    return measured | {
         "score": (mass[..., gold] - (mass * ~gold).sum(-1) / (lengths * ~gold).sum(-1)).mean(-1),
         "header_score": (by_token[..., gold] - (by_token * ~gold).sum(-1) / (len(lengths) - 1)).mean(-1),
     }
@@ -108,7 +117,8 @@ def _read(analysis: Analysis, examples: Sequence[Lookup]) -> Records:
             measured.append({name: torch.stack([row[name], column[name]]) for name in row})
         return measured
 
-    return analysis.map(examples, lambda example: _prepare(analysis.encoder, example), measure, name="binding", key=())
+    key = refused_among(analysis, "attention")
+    return analysis.map(examples, lambda example: _prepare(analysis.encoder, example), measure, name="binding", key=key)
 
 
 def measure_binding(model: Model, examples: Sequence[Lookup]) -> Result:
@@ -134,6 +144,7 @@ def rank_alignment_heads(model: Model, examples: Sequence[Lookup], axis: Axis) -
     """
     check_choice("axis", axis, AXES)
     analysis = Analysis(model, "alignment", axis=axis)
+    require(analysis.adapter, "attention")
     records = _read(analysis, examples)
     variables: dict[str, xr.DataArray] = {}
     for name in ("score", "header_score"):

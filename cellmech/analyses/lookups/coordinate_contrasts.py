@@ -8,41 +8,38 @@ from einops import einsum
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from cellmech.engine.backends.adapter import Adapter
-from cellmech.engine.readouts.rotary import turn
+from cellmech.engine.readouts.rotation import Rotation
 
 VARIANTS = ("rotated", "unrotated", "shuffled")
 PARTS = ("specific_contrast", "unrotated_specific_contrast", "rotation_gain")
 
 
 def interaction(
-    adapter: Adapter,
+    rotation: Rotation,
     queries: Float[Tensor, "query head width"],
     query_positions: Sequence[int],
     keys: Float[Tensor, "key head width"],
     key_positions: Sequence[int],
 ) -> Float[Tensor, "head query key"]:
     """Compute Eq. 5: the dot products, once both sides are rotated to the given positions."""
-    queries = turn(adapter.model, queries, torch.tensor(query_positions))
-    keys = turn(adapter.model, keys, torch.tensor(key_positions))
+    queries, keys = rotation(queries, query_positions), rotation(keys, key_positions)
     return einsum(queries, keys, "query head width, key head width -> head query key")
 
 
 def score_variants(
-    adapter: Adapter,
-    layer: int,
+    rotation: Rotation,
     queries: Float[Tensor, "asked head width"],
     asked: Sequence[int],
     keys: Float[Tensor, "column head width"],
     columns: Sequence[int],
 ) -> Float[np.ndarray, "variant head asked column"]:
     """Score queries against keys in each of `VARIANTS`, scaled as attention scores are."""
-    queries, keys = queries.to(adapter.device), keys.to(adapter.device)
-    rotated = interaction(adapter, queries, asked, keys, columns)
-    still = interaction(adapter, queries, [0] * len(asked), keys, [0] * len(columns))
+    queries, keys = queries.to(rotation.adapter.device), keys.to(rotation.adapter.device)
+    rotated = interaction(rotation, queries, asked, keys, columns)
+    still = interaction(rotation, queries, [0] * len(asked), keys, [0] * len(columns))
     # The score is linear in the key, so the mean key gives the exact average over every shuffle of labels.
-    shuffled = interaction(adapter, queries, asked, keys.mean(0).expand_as(keys), columns)
-    return torch.stack([rotated, still, shuffled]).cpu().numpy() * adapter.score_scale(layer)
+    shuffled = interaction(rotation, queries, asked, keys.mean(0).expand_as(keys), columns)
+    return torch.stack([rotated, still, shuffled]).cpu().numpy() * rotation.score_scale
 
 
 def contrast_of(
@@ -54,8 +51,7 @@ def contrast_of(
 
 
 def contrast_parts(
-    adapter: Adapter,
-    layer: int,
+    rotation: Rotation,
     queries: Float[Tensor, "column head width"],
     keys: Float[Tensor, "column head width"],
     columns: Sequence[int],
@@ -63,7 +59,7 @@ def contrast_parts(
     """Divide the contrast between a query and a key for each of `columns` into the `PARTS` that claims rest on."""
 
     def contrasts(own: Tensor) -> np.ndarray:
-        scores = score_variants(adapter, layer, own, columns, keys, columns)
+        scores = score_variants(rotation, own, columns, keys, columns)
         return contrast_of(scores, np.arange(len(columns))).mean(-1)
 
     # The mean query stands for every shuffle of the queries' labels, as the mean key does for the keys'.

@@ -23,9 +23,10 @@ from cellmech.analyses.lookups.coordinate_contrasts import (
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.backends.adapter import Model
-from cellmech.engine.readouts.rotary import has_rope, turn
+from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.findings import require
 from cellmech.engine.trace import Run, Trace
-from cellmech.errors import Excluded, NoExamplesError, NotApplicableError, check_choice
+from cellmech.errors import Excluded, NoExamplesError, check_choice
 from cellmech.hashing import digest
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
@@ -69,7 +70,7 @@ class _Questions:
 def unrotated(trace: Trace, site: str, layer: int, positions: Sequence[int]) -> Float[Tensor, "token head width"]:
     """Return queries or keys after any norm and before RoPE, with each key head repeated for its query heads."""
     vectors = trace[site, layer][list(positions)].float()
-    vectors = turn(trace.adapter.model, vectors, torch.tensor(positions), undo=True)
+    vectors = checked.rotation(trace, layer)(vectors, positions, undo=True)
     return vectors.repeat_interleave(trace.adapter.n_heads // vectors.shape[1], dim=1)
 
 
@@ -136,15 +137,16 @@ def _measure_table(
     analysis: Analysis, questions: _Questions, traces: list[Trace], columns: list[int], keys: Tensor
 ) -> Measured:
     """Score the queries of the table's own question, and divide the contrast over all its questions into parts."""
-    adapter, asked = analysis.adapter, list(questions.prompts[0].positions)
+    asked = list(questions.prompts[0].positions)
+    rotations = [checked.rotation(traces[0], layer) for layer in analysis.layers]
     queries = [_by_column(trace, "query", prompt) for trace, prompt in zip(traces, questions.prompts, strict=True)]
-    scores = [score_variants(adapter, n, queries[0][n], asked, keys[n], columns) for n in analysis.layers]
+    scores = [score_variants(rotations[n], queries[0][n], asked, keys[n], columns) for n in analysis.layers]
     parts = []
     for name in range(len(asked)):
         labels = [list(prompt.positions)[name] for prompt in questions.prompts]
         own_queries = torch.stack([question[:, name] for question in queries], dim=1)
         own_keys = keys[:, [columns.index(label) for label in labels]]
-        parts.append([contrast_parts(adapter, n, own_queries[n], own_keys[n], labels) for n in analysis.layers])
+        parts.append([contrast_parts(rotations[n], own_queries[n], own_keys[n], labels) for n in analysis.layers])
     return {
         "scores": np.stack(scores, axis=1),
         "asked": [columns.index(column) for column in asked],
@@ -230,8 +232,7 @@ def rank_coordinate_heads(
     check_choice("query_at", query_at, ("column", "last"))
     check_choice("by", by, ("strength", "contrast"))
     analysis = Analysis(model, "coordinate", query_at=query_at, parts=PARTS)
-    if not has_rope(model):
-        raise NotApplicableError("This model does not use one RoPE in every layer, so Eq. 5 does not apply.")
+    require(analysis.adapter, "rotation")
     shown = None if heads is None else take_heads(analysis, heads, top, ())
     for_keys, for_queries = split(examples, KEY_SHARE, salt="keys", rule=analysis.split_rule)
     analysis = analysis.with_settings(keys=digest(for_keys))

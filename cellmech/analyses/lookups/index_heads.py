@@ -34,6 +34,7 @@ def rank_index_heads(
     if at == LINE_BREAK and axis == "column":
         raise InputError("A line break has no column; rank column heads at 'cell' or 'delimiter'.")
     analysis = Analysis(model, "index", axis=axis, at=at, penalty=penalty, split="table", seed=seed)
+    analysis.adapter.require_heads()
     _, records = fit_and_score(analysis, examples, "z")
     r2, weight = table_r2(records, "errors", KINDS_AT["z"], **analysis.head_axes)
     r2, weight = (part.sel(token=at, axis=axis, drop=True) for part in (r2, weight))

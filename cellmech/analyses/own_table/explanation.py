@@ -1,6 +1,7 @@
 """Everything that can be measured about one question on one table. Nothing here has an interval."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,14 +17,16 @@ from cellmech.analyses.own_table.rival import Reading, head_pushes
 from cellmech.analyses.questions.observing import storable
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.generation import Generation, generate
+from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.findings import is_right
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import CACHE, EVERYTHING, Run
-from cellmech.errors import Excluded, InputError
+from cellmech.errors import Excluded, InputError, NotApplicableError
 from cellmech.results.result import Result
 from cellmech.tables.formats import FORMATS
 from cellmech.tables.marked import HEADER
 from cellmech.tables.table import Table
-from cellmech.tasks.axes import AXES
+from cellmech.tasks.axes import AXES, Axis
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.prompt import Prompt
@@ -53,6 +56,15 @@ class _Findings:
     variables: dict[str, xr.DataArray] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def trying(self, measure: str) -> Iterator[None]:
+        """Leave the block, and note why, if the measure cannot be taken on this question or this model."""
+        try:
+            yield
+        except (Excluded, NotApplicableError) as reason:
+            clause = str(reason).removesuffix(".")
+            self.skipped[measure] = clause[0].lower() + clause[1:]
 
 
 def _attempt(encoder: Encoder, asked: Lookup | Question, format: str, chat: bool) -> _Attempt:
@@ -88,31 +100,23 @@ def _shown(encoder: Encoder, ids: Sequence[int]) -> str:
     return storable(encoder.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
 
-def _measure_binding(found: _Findings, reading: Reading, tokens: Tokens) -> None:
-    """Measure the attention from each asked name to each header, for one of the header's tokens, over all heads."""
-    for axis in AXES:
-        try:
-            names = Names.of(reading.example, tokens, axis)
-            if reading.runner.adapter.n_layers < 2:
-                raise Excluded("the model has no layer above 0")
-        except Excluded as reason:
-            found.skipped[axis] = str(reason)
-            continue
-        lengths = torch.tensor([len(positions) for positions in names.headers.values()])
-        weights = header_attention(reading.trace, names)[:, :, 0].mean(1) / lengths
-        found.variables[f"{axis}_binding"] = xr.DataArray(
-            weights.numpy(), {"layer": range(len(weights)), f"{axis}_header": list(names.headers)}
-        )
+def _measure_binding(found: _Findings, reading: Reading, tokens: Tokens, axis: Axis) -> None:
+    """Measure the attention from the asked name to each header, for one of the header's tokens, over all heads."""
+    names = Names.of(reading.example, tokens, axis)
+    if reading.runner.adapter.n_layers < 2:
+        raise Excluded("the model has no layer above 0")
+    lengths = torch.tensor([len(positions) for positions in names.headers.values()])
+    weights = header_attention(reading.trace, names)[:, :, 0].mean(1) / lengths
+    found.variables[f"{axis}_binding"] = xr.DataArray(
+        weights.numpy(), {"layer": range(len(weights)), f"{axis}_header": list(names.headers)}
+    )
 
 
-def _measure_heads(found: _Findings, reading: Reading, tokens: Tokens) -> Cell | None:
+def _measure_heads(found: _Findings, reading: Reading, tokens: Tokens) -> Cell:
     runner, sources = reading.runner, found.notes["sources"]
-    try:
-        rival = sources[0] if sources else reading.strongest_rival()
-        contrast = reading.contrast(rival)
-    except Excluded as reason:
-        found.skipped["heads"] = str(reason)
-        return None
+    runner.adapter.require_heads()
+    rival = sources[0] if sources else reading.strongest_rival()
+    contrast = reading.contrast(rival)
     pushes, (lead, exchanged_lead) = head_pushes(runner, contrast)
     layers, heads = map(range, pushes.shape)
     found.variables["push"] = xr.DataArray(pushes.numpy(), {"layer": layers, "head": heads})
@@ -143,7 +147,7 @@ def _telling_step(
 
 def _measure_lens(found: _Findings, runner: Runner, generation: Generation, at: int, chosen: list[int]) -> None:
     layers = range(runner.adapter.n_layers)
-    logits = runner.adapter.logits(torch.stack([generation.trace["residual", n + 1][at] for n in layers]))
+    logits = checked.lens(runner.adapter, torch.stack([generation.trace["residual", n + 1][at] for n in layers]))
     rank = 1 + (logits[:, None] > logits[:, chosen, None]).sum(-1)
     axes = {"layer": layers, "candidate": ["said", "other"][: len(chosen)]}
     found.variables |= {
@@ -156,21 +160,26 @@ def _measure_lens(found: _Findings, runner: Runner, generation: Generation, at: 
     # The last layer is the output itself, whatever rounding does to a near tie.
     behind = [layer for layer in layers[:-1] if rank[layer, 0] > 1]
     found.notes["appears"] = max(behind, default=-1) + 1
-    found.notes["lens_tokens"] = [_shown(runner.encoder, [token]) for token in chosen]
+
+
+def _axes(table: Table) -> dict[str, range]:
+    return {"row": range(HEADER, len(table.rows)), "column": range(len(table.header))}
+
+
+def _texts(table: Table) -> xr.DataArray:
+    texts = [[storable(text) for text in row] for row in (table.header, *table.rows)]
+    return xr.DataArray(np.array(texts, dtype=object), _axes(table))
 
 
 def _measure_attention(found: _Findings, table: Table, tokens: Tokens, generation: Generation, at: int) -> None:
     trace, (cells, member) = generation.trace, tokens.cell_membership()
     layers = range(trace.adapter.n_layers)
-    weights = torch.stack([trace.attention(n, [at]).mean(0)[0, : len(tokens)] for n in layers]).cpu().numpy()
+    weights = torch.stack([checked.attention(trace, n, [at]).mean(0)[0, : len(tokens)] for n in layers]).cpu().numpy()
     grid = np.zeros((len(layers), len(table.rows) + 1, len(table.header)), dtype=np.float32)
     rows, columns = np.transpose(cells)
     # The cells of a merged block share their tokens, and so share the attention to them.
     grid[:, rows - HEADER, columns] = weights @ (member / member.sum(0).clip(min=1)).T
-    axes = {"row": range(HEADER, len(table.rows)), "column": range(len(table.header))}
-    found.variables["attention"] = xr.DataArray(grid, {"layer": layers, **axes})
-    texts = [[storable(text) for text in row] for row in (table.header, *table.rows)]
-    found.variables["text"] = xr.DataArray(np.array(texts, dtype=object), axes)
+    found.variables["attention"] = xr.DataArray(grid, {"layer": layers, **_axes(table)})
 
 
 def _compare_formats(
@@ -192,7 +201,9 @@ def _compare_formats(
             done[format] = attempt, generation
     for format, (attempt, generation) in done.items():
         answer, lookup = _said(generation, attempt.lookup), attempt.lookup
-        chance = Reading(runner, lookup, generation.trace).probability() if lookup else np.nan
+        chance = np.nan
+        if lookup and is_right(runner.adapter, "lens"):
+            chance = Reading(runner, lookup, generation.trace).probability()
         rows[format] = (answer["said"], answer["outcome"], chance, len(attempt.tokens))
     names = ("format_response", "format_outcome", "format_probability", "format_tokens")
     columns = zip(names, zip(*rows.values(), strict=True), strict=True)
@@ -217,8 +228,12 @@ def explain_one(
     found, other = _Findings(notes=_said(generation, lookup)), tokens.ids
     if lookup:
         reading = Reading(runner, lookup, generation.trace)
-        _measure_binding(found, reading, tokens)
-        rival = _measure_heads(found, reading, tokens)
+        for axis in AXES:
+            with found.trying(axis):
+                _measure_binding(found, reading, tokens, axis)
+        rival = None
+        with found.trying("heads"):
+            rival = _measure_heads(found, reading, tokens)
         right = found.notes["outcome"] in ("exact", "right but for case")
         versus = rival if right else lookup.cell
         if versus:
@@ -229,13 +244,18 @@ def explain_one(
     candidates = [generation.tokens[step]]
     if foil is not None:
         candidates.append(foil)
-    _measure_lens(found, runner, generation, at, candidates)
-    _measure_attention(found, table, tokens, generation, at)
+    found.notes["lens_tokens"] = [_shown(encoder, [token]) for token in candidates]
+    with found.trying("lens"):
+        _measure_lens(found, runner, generation, at, candidates)
+    with found.trying("attention"):
+        _measure_attention(found, table, tokens, generation, at)
+    found.variables["text"] = _texts(table)
     if compare_formats:
         found.variables |= _compare_formats(runner, asked, chat, {format: (attempt, generation)})
     response = xr.DataArray([found.notes.pop("said")], {"example": [asked.id]})
+    main = {"attention": found.variables["attention"]} if "attention" in found.variables else {}
     return analysis.result(
-        {"attention": found.variables["attention"], "response": response} | found.variables,
+        main | {"response": response} | found.variables,
         question=asked.question,
         prompt=tokens.text,
         prompt_tokens=len(tokens),

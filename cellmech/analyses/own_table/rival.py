@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cellmech.analyses.own_table.answer import Cell, as_written
 from cellmech.engine.edits import replace_heads
+from cellmech.engine.readouts import checked
 from cellmech.engine.runner import Runner
 from cellmech.engine.sweeps import Contrast, baselines, sweep
 from cellmech.engine.trace import CACHE, EVERYTHING, Run, Trace
@@ -51,7 +52,7 @@ class Reading:
         (trace,) = self.runner.run(
             [Run(ids, base=self.trace, keep=CACHE | {"residual"}, answered=len(ids) - start - 1)]
         )
-        logits = adapter.logits(trace["residual", adapter.n_layers][start - 1 : -1])
+        logits = checked.lens(adapter, trace["residual", adapter.n_layers][start - 1 : -1])
         return ids[start:], logits.log_softmax(-1).cpu()
 
     def probability(self) -> float:

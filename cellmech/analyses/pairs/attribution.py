@@ -112,4 +112,5 @@ def attribute_heads(
     """
     pairs = sweeping.listed(pairs)
     analysis = sweeping.begin(model, "attribution", pairs, direction, min_gap, memory=memory, steps=steps)
+    analysis.adapter.require_heads()
     return analysis.ranking(attribute(analysis, pairs, Regions.of(analysis, pairs), steps), by="estimate")

@@ -135,6 +135,7 @@ def find_circuit(
     pairs = sweeping.listed(pairs)
     settings = {"keep": keep, "steps": steps, "controls": controls, "seed": seed}
     analysis = sweeping.begin(model, "circuit", pairs, "noise", min_gap, memory=memory, **settings)
+    analysis.adapter.require_heads()
     with_controls(analysis, [])
     members = {name: take_heads(analysis, heads, None, ()) for name, heads in (families or {}).items()}
     regions = Regions.of(analysis, pairs)

@@ -55,6 +55,7 @@ def search_heads(
     """
     pairs = sweeping.listed(pairs)
     analysis = sweeping.begin(model, "head-search", pairs, direction, min_gap, memory=memory, steps=steps, seed=seed)
+    analysis.adapter.require_heads()
     count = analysis.adapter.n_layers * analysis.adapter.n_heads
     top = family_size(count) if top is None else top
     shortlist = min(count, 3 * top) if shortlist is None else shortlist

@@ -14,8 +14,11 @@ from cellmech.analyses.pairs.sweeping import (
     listed,
     sweep_pairs,
 )
+from cellmech.analyses.refusals import can_read
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
+from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.findings import is_right
 from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import check_choice
 from cellmech.results.intervals import estimate
@@ -26,10 +29,11 @@ from cellmech.tasks.pairs import Pair
 def _target_attention(contrast: Contrast) -> dict[str, Any]:
     """Read the target cell's share of attention from the clean run's last token, and whether no cell gets more."""
     origin, tokens, trace = contrast.pair.pair.origin, contrast.pair.clean, contrast.clean
-    if origin is None:
+    if origin is None or not is_right(trace.adapter, "attention"):
         return {}
     labels, member = tokens.cell_membership()
-    weights = torch.stack([trace.attention(layer, [len(trace) - 1])[:, 0] for layer in range(trace.adapter.n_layers)])
+    layers, last = range(trace.adapter.n_layers), [len(trace) - 1]
+    weights = torch.stack([checked.attention(trace, layer, last)[:, 0] for layer in layers])
     by_cell = weights.cpu().numpy() @ member.T
     target = by_cell[..., labels.index(origin.clean.cell)]
     return {"attention": target, "attends": (target >= by_cell.max(-1)) & (target > 0)}
@@ -53,9 +57,12 @@ def patch_heads(
     pairs = listed(pairs)
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
     analysis = begin(model, "heads", pairs, direction, min_gap, memory=memory)
+    analysis.adapter.require_heads()
     chosen = chosen_layers(analysis, layers)
     analysis = analysis.with_settings(layers=chosen)
     analysis.describe_result(average=average)
+    if any(pair.origin for pair in pairs) and not can_read(analysis, "attention"):
+        analysis = analysis.with_settings(attention=False)
 
     def patches(contrast: Contrast) -> list[list[Edit]]:
         return [edits for layer in chosen for edits in contrast.head_patches(layer)]

@@ -6,6 +6,7 @@ import xarray as xr
 from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.questions.observing import begin, observe, outcome_measures, storable
 from cellmech.analyses.questions.readouts import SOURCES
+from cellmech.analyses.refusals import can_read
 from cellmech.engine.backends.adapter import Model
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
@@ -25,6 +26,14 @@ def segment_ratio(analysis: Analysis, records: Records, answer_only: bool = Fals
     return records.array(means, layer=analysis.layers, segment=SEGMENTS)
 
 
+def _contributions(analysis: Analysis, records: Records) -> dict[str, xr.DataArray]:
+    if not can_read(analysis, "contribution"):
+        return {}
+    by_source = records.stack("contribution", layer=analysis.layers, origin=SOURCES)
+    of_system_prompt = records.stack("system_prompt_contribution", layer=analysis.layers)
+    return estimate("contribution", by_source) | estimate("system_prompt_contribution", of_system_prompt)
+
+
 def measure_attention(
     model: Model,
     questions: Questions,
@@ -41,7 +50,8 @@ def measure_attention(
     calls the system prompt.
     """
     analysis = begin(model, "attention-dynamics", format=format, reasoning=reasoning, limits=limits)
-    (records,) = observe(analysis, [pose(question, format, reasoning, limits) for question in questions])
+    posed = [pose(question, format, reasoning, limits) for question in questions]
+    (records,) = observe(analysis, posed, reads="attention")
     layers, outcome, source = analysis.layers, records.stack("outcome"), records.stack("source")
     names = np.unique(source)
     in_benchmark = source == xr.DataArray(names, coords={"benchmark": names})
@@ -49,9 +59,8 @@ def measure_attention(
         estimate("ratio", segment_ratio(analysis, records))
         | estimate("entropy", records.stack("entropy", layer=layers))
         | estimate("even_entropy", records.array([np.log(row["table_tokens"]) for row in records.rows]))
-        | estimate("contribution", records.stack("contribution", layer=layers, origin=SOURCES))
+        | _contributions(analysis, records)
         | estimate("system_prompt_ratio", records.stack("system_prompt_ratio", layer=layers))
-        | estimate("system_prompt_contribution", records.stack("system_prompt_contribution", layer=layers))
         | estimate("on_generated", records.stack("on_generated", layer=layers))
         | outcome_measures(outcome)
         | estimate("benchmark_accuracy", (outcome == "right").where(in_benchmark))
@@ -65,7 +74,7 @@ def rank_table_heads(
 ) -> Ranking:
     """Rank the heads that carry the table, by the norm of what each writes from table tokens while answering."""
     analysis = begin(model, "table-heads", format=format, limits=limits)
-    (records,) = observe(analysis, [pose(question, format, limits=limits) for question in questions])
+    (records,) = observe(analysis, [pose(one, format, limits=limits) for one in questions], reads="contribution")
     contribution = records.stack("head_contribution", **analysis.head_axes)
     return analysis.ranking(estimate("contribution", contribution), by="contribution")
 
@@ -83,7 +92,7 @@ def follow_attention(
     """
     analysis = begin(model, "attention-case", format=format, reasoning=reasoning, limits=limits)
     posed = pose(question, format, reasoning, limits)
-    (records,) = observe(analysis, [posed])
+    (records,) = observe(analysis, [posed], reads="attention")
     (row,), table = records.rows, posed.question.table
     assert table is not None
     grid = {"row": range(HEADER, len(table.rows)), "column": range(len(table.header))}

@@ -93,7 +93,7 @@ def match_attention(
         analysis.adapter.check_layer(layer)
     posed = [pose(question, format, limits=limits) for question in questions]
     analysis.excluded |= {p.question.id: "its answer is not one cell" for p in posed if p.cell is None}
-    (records,) = observe(analysis, [one for one in posed if one.cell is not None])
+    (records,) = observe(analysis, [one for one in posed if one.cell is not None], reads="attention")
     by_id = {one.question.id: one for one in posed}
     rows = [_as_written(by_id[name], row) for name, row in zip(records.ids, records.rows, strict=True)]
     entropy = records.stack("entropy", layer=analysis.layers)

@@ -45,9 +45,9 @@ def measure_depth(
     if reasoning:
         styles["tables, step by step"] = True
     variants = [[pose(one, format, style, limits) for one in questions] for style in styles.values()]
-    tasks = dict(zip(styles, observe(analysis, *variants), strict=True))
+    tasks = dict(zip(styles, observe(analysis, *variants, reads="lens"), strict=True))
     if maths:
-        (tasks["maths"],) = observe(analysis, [pose(one, limits=limits) for one in maths], tables=False)
+        (tasks["maths"],) = observe(analysis, [pose(one, limits=limits) for one in maths], reads="lens", tables=False)
     kl, overlap = (
         by_task({task: records.stack(name, layer=analysis.layers) for task, records in tasks.items()})
         for name in ("kl", "top_overlap")

@@ -8,15 +8,15 @@ import numpy as np
 import xarray as xr
 from torch import Tensor
 
-from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.questions.interventions import answer_under
 from cellmech.analyses.questions.observing import begin, by_task, observe
 from cellmech.analyses.questions.readouts import count_experts
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit, by_layer
-from cellmech.engine.readouts.routers import Experts
+from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.routers import BANNED, Experts
 from cellmech.engine.trace import Trace
-from cellmech.errors import InputError, NotApplicableError, check_choice
+from cellmech.errors import InputError, check_choice
 from cellmech.results.experts import drawn_overlap, most_used
 from cellmech.results.heads import matched_random
 from cellmech.results.intervals import estimate
@@ -24,15 +24,6 @@ from cellmech.results.records import Records
 from cellmech.results.result import Result
 from cellmech.results.statistics import drawn_means, entropy, summarise
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
-
-# Far below any router's logits, but finite, as the engine needs.
-BANNED = -1e4
-
-
-def _experts_of(analysis: Analysis) -> Experts:
-    if analysis.adapter.experts is None:
-        raise NotApplicableError("This model has no experts.")
-    return analysis.adapter.experts
 
 
 def _shares(records: Records, name: str, experts: Experts) -> xr.DataArray:
@@ -57,16 +48,16 @@ def find_experts(
     between two halves of the tables.
     """
     analysis = begin(model, "table-experts", format=format, limits=limits)
-    experts = _experts_of(analysis)
+    experts = checked.experts(analysis.adapter)
     count = experts.per_token if count is None else count
     analysis.describe_result(count=count)
     if not 1 <= count <= experts.routed:
         raise InputError(f"Cannot take {count} of a layer's {experts.routed} experts.")
-    (records,) = observe(analysis, [pose(one, format, limits=limits) for one in questions])
+    (records,) = observe(analysis, [pose(one, format, limits=limits) for one in questions], reads="routing")
     tasks = {"tables": _shares(records, "table_experts", experts)}
     tasks["questions"] = _shares(records, "wording_experts", experts)
     if maths:
-        (problems,) = observe(analysis, [pose(one, limits=limits) for one in maths], tables=False)
+        (problems,) = observe(analysis, [pose(one, limits=limits) for one in maths], reads="routing", tables=False)
         tasks["maths"] = _shares(problems, "wording_experts", experts)
     share = by_task(tasks)
     drawn = drawn_means(share)
@@ -115,7 +106,7 @@ def reroute_experts(
     experts displace more than random ones, so read the loss beside it.
     """
     analysis = begin(model, "expert-rerouting", seed=seed, format=format, limits=limits)
-    known = _experts_of(analysis)
+    known = checked.experts(analysis.adapter)
     chosen = {int(layer): sorted(set(map(int, own))) for layer, own in experts.items()}
     if not chosen or controls < 1:
         raise InputError("Give the experts of at least one layer, and at least one control.")

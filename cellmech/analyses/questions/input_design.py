@@ -61,7 +61,8 @@ def compare_formats(
     """
     _check_two(formats)
     analysis = begin(model, "table-formats", formats=formats, seed=seed, limits=limits)
-    paired = observe(analysis, *([pose(one, form, limits=limits) for one in questions] for form in formats))
+    variants = [[pose(one, form, limits=limits) for one in questions] for form in formats]
+    paired = observe(analysis, *variants, reads="attention")
     named, layers, records = dict(zip(formats, paired, strict=True)), analysis.layers, paired[0]
 
     def both(name: str, **coords: Sequence[int]) -> xr.DataArray:
@@ -93,7 +94,7 @@ def compare_reasoning(
     """
     analysis = begin(model, "chain-of-thought", format=format, limits=limits)
     variants = [[pose(one, format, reasoning, limits) for one in questions] for reasoning in STYLES.values()]
-    named = dict(zip(STYLES, observe(analysis, *variants), strict=True))
+    named = dict(zip(STYLES, observe(analysis, *variants, reads="attention"), strict=True))
 
     def by_style(answer_only: bool) -> xr.DataArray:
         return side_by_side("style", {style: segment_ratio(analysis, own, answer_only) for style, own in named.items()})
@@ -119,7 +120,7 @@ def compare_designs(
     analysis = begin(model, "input-designs", formats=formats, limits=limits)
     designs = list(product(formats, STYLES))
     variants = [[pose(one, form, STYLES[style], limits) for one in questions] for form, style in designs]
-    observed = dict(zip(designs, observe(analysis, *variants), strict=True))
+    observed = dict(zip(designs, observe(analysis, *variants, reads=None), strict=True))
 
     def in_every_design(name: str) -> xr.DataArray:
         by_format = {}

@@ -59,6 +59,7 @@ def mask_table(
     check_choice("when", when, ("after-softmax", "before-softmax"))
     check_choice("readers", readers, ("all", "after-table"))
     analysis = begin(model, "table-masking", when=when, readers=readers, format=format, limits=limits)
+    analysis.adapter.require_heads()
     bands = quarters(len(analysis.layers)) if bands is None else bands
     if not bands or UNTOUCHED in bands or not all(map(len, bands.values())):
         raise InputError(f"Give at least one band, each with a layer and a name other than {UNTOUCHED!r}.")

@@ -10,8 +10,10 @@ import xarray as xr
 
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.questions.readouts import count_experts, read_attention, read_lens
+from cellmech.analyses.refusals import refused_among
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.generation import Generation, decode, generate
+from cellmech.engine.readouts.findings import is_right, require
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import EVERYTHING, Run, Trace
 from cellmech.results.intervals import estimate
@@ -118,13 +120,16 @@ def _record(encoder: Encoder, encoded: Encoded, generation: Generation) -> dict[
         "sampled": sampled,
         "written": [storable(encoder.tokenizer.decode([token])) for token in generation.tokens],
         "answer_steps": _answer_steps(encoder, generation, answer),
-        **read_lens(trace, [last + step for step in sampled]),
     }
-    if trace.adapter.experts:
+    if is_right(trace.adapter, "lens"):
+        record |= read_lens(trace, [last + step for step in sampled])
+    if is_right(trace.adapter, "routing"):
         record["wording_experts"] = count_experts(trace, tokens.touching("wording"))
     if posed.question.table:
-        record |= read_attention(tokens, trace, sampled) | {"table_tokens": len(tokens.touching("table"))}
-        if trace.adapter.experts:
+        record["table_tokens"] = len(tokens.touching("table"))
+        if is_right(trace.adapter, "attention"):
+            record |= read_attention(tokens, trace, sampled)
+        if is_right(trace.adapter, "routing"):
             record["table_experts"] = count_experts(trace, tokens.touching("table"))
     if not posed.reasoning:
         layers = range(1, trace.adapter.n_layers + 1)
@@ -155,16 +160,19 @@ def _observe_batch(runner: Runner, batch: Sequence[Encoded]) -> list[Measured]:
     return [records[one.posed.id] for one in batch]
 
 
-def observe(analysis: Analysis, *variants: Sequence[Posed], tables: bool = True) -> list[Records]:
+def observe(analysis: Analysis, *variants: Sequence[Posed], reads: str | None, tables: bool = True) -> list[Records]:
     """Record one generation for each variant of each question.
 
-    Within a study, a question that was posed in the same way before is not run again.
+    Within a study, a question that was posed in the same way before is not run again. A record holds every readout
+    that is right on this model, and `reads` names the one that the analysis cannot do without.
     """
+    if reads:
+        require(analysis.adapter, reads)
 
     def measure(batch: list[Encoded]) -> list[Measured]:
         return _observe_batch(analysis.runner, batch)
 
-    key = (RECORD_VERSION, SAMPLED_STEPS)
+    key = (RECORD_VERSION, SAMPLED_STEPS, *refused_among(analysis, "lens", "attention", "contribution", "routing"))
     return map_questions(analysis, variants, measure, tables=tables, name="observations", key=key)
 
 

@@ -10,6 +10,8 @@ import xarray as xr
 from cellmech.analyses.mapping import Measured
 from cellmech.analyses.questions.observing import begin, side_by_side
 from cellmech.engine.backends.adapter import Model
+from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.findings import require
 from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.errors import InputError
 from cellmech.results.heads import overlap
@@ -31,8 +33,8 @@ def _copying(tokens: Tokens, trace: Trace) -> dict[str, Any]:
     rows = [position - 1 for position, offset in enumerate(tokens.offsets) if offset.end > start]
     ids = torch.tensor(tokens.ids, device=adapter.device)
     wanted = ids[1:][rows]
-    said = adapter.logits(trace["residual", adapter.n_layers][rows]).argmax(-1) == wanted
-    strongest = torch.stack([trace.attention(layer, rows).argmax(-1) for layer in range(adapter.n_layers)])
+    said = checked.lens(adapter, trace["residual", adapter.n_layers][rows]).argmax(-1) == wanted
+    strongest = torch.stack([checked.attention(trace, layer, rows).argmax(-1) for layer in range(adapter.n_layers)])
     points = (strongest >= needle.start) & (strongest < needle.stop) & (ids[strongest] == wanted)
     return {
         "score": (points & said).float().mean(-1),
@@ -48,6 +50,8 @@ def rank_retrieval_heads(model: Model, n: int = 32, *, sentences: int = 40, seed
     attention is on that very token in the text. `pointing` drops the first condition, and `recall` the second.
     """
     analysis = begin(model, "retrieval-heads", sentences=sentences, seed=seed)
+    for readout in ("attention", "lens"):
+        require(analysis.adapter, readout)
 
     def prepare(needle: Needle) -> Tokens:
         return analysis.encoder.encode(needle.prompt, f" {needle.password}")

@@ -146,7 +146,7 @@ def _is_mover(data: xr.Dataset) -> Interval:
 @claim("CL 3.4, Figure 5", "three heads attend to the target in over 70% of examples")
 def mover_heads_copy_the_cell(evidence: Evidence) -> list[Check]:
     """Some heads both shift the answer at the last token and attend to the target cell."""
-    _followed(evidence, "mover-heads")
+    _followed(evidence, "mover-heads").require("attention")
     ranking, chosen = evidence.ranking("mover-heads"), evidence.chosen("mover-heads")
     candidates, everyone = likely_movers(ranking, chosen.tables), chosen.top(ranking.data["effect"].size)
     data = held_out(evidence, "mover-heads", everyone)

@@ -42,6 +42,7 @@ def attention_narrows_in_the_middle(evidence: Evidence) -> list[Check]:
 @reader_claim("CLK 4.2, Takeaway 2", "the table's contribution peaks late; the system prompt's stays low")
 def table_contribution_grows(evidence: Evidence) -> list[Check]:
     """The table contributes most in late layers, and there more than the system prompt does."""
+    evidence["attention-dynamics"].require("contribution")
     data = evidence["attention-dynamics"].data
     written = data["contribution_by_example"]
     early, middle, late = by_third(written.sel(origin="table", drop=True))

@@ -118,8 +118,7 @@ class Adapter(ABC):
 
     def has_hooks(self) -> bool:
         """Say whether the user has attached any hook."""
-        hooked = [point for point in self.model.hook_dict.values() if point._forward_hooks]
-        return any(len(point._forward_hooks) > sum(map(_is_wiring, point.fwd_hooks)) for point in hooked)
+        return any(map(users_hooks, self.model.hook_dict.values()))
 
     def logits(
         self, residual: Float[Tensor, "row d_model"], tokens: Int[Tensor, "row choice"] | None = None
@@ -177,6 +176,13 @@ class Adapter(ABC):
     @property
     @abstractmethod
     def stop_tokens(self) -> set[int]: ...
+
+
+def users_hooks(point: Any) -> set[int]:
+    """Return the ids of the hooks that the user has attached to a hook point."""
+    if not point._forward_hooks:
+        return set()
+    return point._forward_hooks.keys() - {handle.hook.id for handle in point.fwd_hooks if _is_wiring(handle)}
 
 
 def _is_wiring(handle: Any) -> bool:

@@ -17,12 +17,10 @@ def _inverse(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def has_rope(model: Any) -> bool:
-    """Say whether every layer rotates, and by the same table."""
+    """Say whether the model has tables of RoPE. Not every layer need use them."""
     if not hasattr(model, "original_model"):
         return model.cfg.positional_embedding_type == "rotary"
-    rotary = getattr(model, "rotary_emb", None)
-    per_layer = hasattr(model.original_model.config, "no_rope_layers") or hasattr(rotary, "layer_types")
-    return rotary is not None and not per_layer
+    return hasattr(model, "rotary_emb")
 
 
 def turn_hooked(attn: Any, vectors: Vectors, positions: Int[Tensor, " token"], undo: bool = False) -> Vectors:
@@ -38,18 +36,40 @@ def turn_hooked(attn: Any, vectors: Vectors, positions: Int[Tensor, " token"], u
     return torch.cat([turning * cos + attn.rotate_every_two(turning) * sin, rest], dim=-1)
 
 
-def turn(model: Any, vectors: Vectors, positions: Int[Tensor, " token"], undo: bool = False) -> Vectors:
-    """Apply the model's own RoPE to float32 queries or keys, or take it off them."""
+def _tables(model: Any, layer: int, vectors: Vectors, positions: Int[Tensor, " token"], length: int) -> list[Tensor]:
+    """Ask a bridge for a layer's tables at these positions: one of complex numbers, or the cosines and the sines."""
+    rotary, options = model.rotary_emb.original_component, {}
+    if "layer_type" in inspect.signature(rotary.forward).parameters:
+        options["layer_type"] = model.original_model.config.get_text_config().layer_types[layer]
+    # LongRoPE and dynamic scaling choose their frequencies by the last position that they are shown.
+    shown = torch.cat([positions, positions.new_tensor([length - 1])]).to(vectors.device)
+    tables = rotary(vectors, shown[None], **options)
+    return [table[:, :-1].to(vectors.device) for table in ([tables] if isinstance(tables, Tensor) else tables)]
+
+
+def _turning_part(attention: Any, width: int) -> slice:
+    """Find the part of a head that the layer hands to its rotation, which may itself leave some of that alone."""
+    if latent := getattr(attention, "qk_rope_head_dim", None):
+        return slice(width - latent, width)
+    return slice(getattr(attention, "rotary_ndims", width))
+
+
+def turn(
+    model: Any, layer: int, vectors: Vectors, positions: Int[Tensor, " token"], length: int, undo: bool = False
+) -> Vectors:
+    """Apply a layer's RoPE to float32 queries or keys, or take it off them, as in a prompt of `length` tokens."""
     if not hasattr(model, "original_model"):
-        return turn_hooked(model.blocks[0].attn, vectors, positions, undo)
-    architecture: Any = inspect.getmodule(type(model.blocks[0].attn.original_component))
-    rope = model.rotary_emb(vectors, positions[None].to(vectors.device))
+        return turn_hooked(model.blocks[layer].attn, vectors, positions, undo)
+    attention = model.blocks[layer].attn.original_component
+    tables = _tables(model, layer, vectors, positions, length)
     heads = vectors.transpose(0, 1)[None].clone()
-    if isinstance(rope, Tensor):
-        turning = heads[..., -model.original_model.config.qk_rope_head_dim :]
-        turned = architecture.apply_rotary_emb(turning, turning, torch.reciprocal(rope) if undo else rope)
+    turning = heads[..., _turning_part(attention, heads.shape[-1])]
+    if tables[0].is_complex():
+        pairs = torch.view_as_complex(turning.unflatten(-1, (-1, 2)).contiguous())
+        turned = torch.view_as_real(pairs * (torch.reciprocal(tables[0]) if undo else tables[0])).flatten(-2)
     else:
-        turning = heads[..., : rope[0].shape[-1]]
-        turned = architecture.apply_rotary_pos_emb(turning, turning, *(_inverse(*rope) if undo else rope))
-    turning.copy_(turned[0])
+        # Only the architecture's own function knows which coordinates it pairs.
+        architecture: Any = inspect.getmodule(type(attention))
+        turned, _ = architecture.apply_rotary_pos_emb(turning, turning, *(_inverse(*tables) if undo else tables))
+    turning.copy_(turned)
     return heads[0].transpose(0, 1)

@@ -110,6 +110,8 @@ def _values(result: Result, name: str) -> xr.DataArray:
 
 def most_attended(result: Result) -> tuple[tuple[int, int], int] | None:
     """Finds the value cell with the most attention over all layers, and the layer in which it gets the most."""
+    if "attention" not in result.data:
+        return None
     attention = _values(result, "attention")
     if not attention.sum() > 0:
         return None
@@ -118,6 +120,8 @@ def most_attended(result: Result) -> tuple[tuple[int, int], int] | None:
 
 
 def _attention(result: Result) -> str:
+    if reason := result.provenance["skipped"].get("attention"):
+        return f"Attention: it was not measured, because {reason}."
     if (found := most_attended(result)) is None:
         return "Attention: the table has no value cell to attend to."
     (top, layer), cell = found, result.provenance["cell"]
@@ -138,6 +142,8 @@ def _after(text: str) -> str:
 
 
 def _depth(result: Result) -> str:
+    if reason := result.provenance["skipped"].get("lens"):
+        return f"Depth: it was not measured, because {reason}."
     notes, last = result.provenance, result.provenance["model"]["layers"] - 1
     when = f"only in the last layer, {last}"
     if notes["appears"] < last:
@@ -196,11 +202,11 @@ def _formats(result: Result) -> str:
     if result.provenance["cell"] is None:
         return "Formats: " + ", ".join(f"{row['format']} gives {quoted(str(row['response']))}" for row in rows) + "."
     right = ", ".join(str(row["format"]) for row in rows if row["right"]) or "none"
+    sentence = f"Formats: of {len(rows)} tried, the answer is exactly right in {right}."
+    if "lens" in result.provenance["skipped"]:
+        return sentence
     best = max(rows, key=lambda row: row["probability"])
-    return (
-        f"Formats: of {len(rows)} tried, the answer is exactly right in {right}. The asked cell's text is "
-        f"likeliest in {best['format']} (probability {best['probability']:.2g})."
-    )
+    return f"{sentence} The asked cell's text is likeliest in {best['format']} (probability {best['probability']:.2g})."
 
 
 def diagnose(result: Result) -> dict[str, str]:

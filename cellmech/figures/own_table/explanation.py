@@ -80,8 +80,8 @@ def _heads(result: Result) -> go.Figure:
 
 
 def figures(result: Result) -> dict[str, go.Figure]:
-    """Draws the logit lens, and the binding and the heads where they were measured."""
-    found = {"lens": _lens(result)}
+    """Draws the logit lens, the binding and the heads, where they were measured."""
+    found = {"lens": _lens(result)} if "lens_rank" in result.data else {}
     for axis in ("row", "column"):
         if f"{axis}_binding" in result.data:
             found[axis] = _binding(result, axis)
@@ -106,10 +106,11 @@ def _marks(result: Result) -> dict[tuple[int, ...], str]:
 def explanation_page(result: Result) -> str:
     """Writes one explanation as an HTML page."""
     data, peak = result.data, diagnosis.most_attended(result)
+    layers = data["attention"].to_numpy() if "attention" in data else []
     grid: dict[str, Any] = {
         "rows": list(zip(data["row"].to_numpy().tolist(), data["text"].to_numpy().tolist(), strict=True)),
         "marks": _marks(result),
-        "attention": [[float(f"{weight:.3g}") for weight in layer.ravel()] for layer in data["attention"].to_numpy()],
+        "attention": [[float(f"{weight:.3g}") for weight in layer.ravel()] for layer in layers],
         "layer": peak[1] if peak else 0,
     }
     return render_page(

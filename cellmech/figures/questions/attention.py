@@ -25,26 +25,25 @@ def _dynamics_figures(result: Result) -> dict[str, go.Figure]:
     level(entropy, float(data["even_entropy"]), "uniform attention").update_layout(showlegend=False)
     accuracy = bars({"accuracy": data}, "benchmark_accuracy", "Accuracy by benchmark", "right answers")
     ratio = lines(data, "ratio", "segment", "Attention on each segment", "share of the prompt's")
-    contribution = lines(data, "contribution", "origin", "What attention writes from each source", "norm ÷ heads")
-    for figure, measure in ((ratio, "system_prompt_ratio"), (contribution, "system_prompt_contribution")):
-        if measure in data:
-            add_line(figure, data, measure, "all before the table", GREY, "dash")
-    return {
-        "ratio": in_percent(ratio),
-        "entropy": entropy,
-        "contribution": contribution,
-        "accuracy": in_percent(accuracy).update_layout(height=300),
-    }
+    figures = {"ratio": in_percent(ratio), "entropy": entropy}
+    if "contribution" in data:
+        title = "What attention writes from each source"
+        figures["contribution"] = lines(data, "contribution", "origin", title, "norm ÷ heads")
+    for name, figure in figures.items():
+        if f"system_prompt_{name}" in data:
+            add_line(figure, data, f"system_prompt_{name}", "all before the table", GREY, "dash")
+    return figures | {"accuracy": in_percent(accuracy).update_layout(height=300)}
 
 
 def _dynamics_finding(result: Result) -> str:
     data = result.data
-    ratio, written = data["ratio"].sel(segment="table"), data["contribution"].sel(origin="table")
+    ratio, written = data["ratio"].sel(segment="table"), ""
+    if "contribution" in data:
+        written = f", and it contributes most in layer {int(data['contribution'].sel(origin='table').idxmax())}"
     return (
         f"The table gets {float(ratio.min()):.0%} to {float(ratio.max()):.0%} of the attention, depending on "
-        f"the layer. Within it attention is narrowest in layer {int(data['entropy'].idxmin())}, and it "
-        f"contributes most in layer {int(written.idxmax())}. Accuracy is {in_words(data, 'accuracy', '.0%')}. "
-        f"{unanswered(data)}{how_asked(result)}"
+        f"the layer. Within it attention is narrowest in layer {int(data['entropy'].idxmin())}{written}. "
+        f"Accuracy is {in_words(data, 'accuracy', '.0%')}. {unanswered(data)}{how_asked(result)}"
     )
 
 
