@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from cellmech.cli import explain, heads, runs, study, tables
+from cellmech.cli import check, explain, heads, runs, study, tables
 from cellmech.errors import CellmechError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (
     explain.explain,
+    check.check,
     study.study,
     heads.heads,
     heads.circuit,
