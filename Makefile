@@ -36,6 +36,7 @@ wheel: $(VENV)/installed
 benchmarks: $(VENV)/installed
 	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(VENV)/bin/python benchmarks/patching.py
+	$(VENV)/bin/python benchmarks/families.py
 	$(VENV)/bin/python benchmarks/attention.py
 	$(VENV)/bin/python benchmarks/search.py
 	$(VENV)/bin/python benchmarks/scale.py

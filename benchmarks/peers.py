@@ -4,10 +4,15 @@ for its clean run, and the time for those cells.
 A cell is (layer, head), patched at `positions`, or with `spans` it is (layer, region).
 """
 
+import warnings
+
 import pandas as pd
 import torch
 from timing import timed
 from transformer_lens import patching
+
+# The bridge lists every hook that is switched off, at each cached run.
+warnings.filterwarnings("ignore", "run_with_cache: skipped")
 
 
 def _ids(pair, device):

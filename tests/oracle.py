@@ -5,13 +5,22 @@ from contextlib import ExitStack
 import torch
 
 
+def _first(module, *names):
+    """Families give the same part different names."""
+    return next((getattr(module, name) for name in names if hasattr(module, name)), None)
+
+
 def blocks(hf):
-    return hf.transformer.h if hasattr(hf, "transformer") else hf.model.layers
+    return _first(getattr(hf.base_model, "decoder", hf.base_model), "h", "layers")
+
+
+def attention(hf, layer):
+    """A hybrid's layer may have none."""
+    return _first(blocks(hf)[layer], "self_attn", "attn", "attention", "self_attention")
 
 
 def projection(hf, layer):
-    block = blocks(hf)[layer]
-    return block.attn.c_proj if hasattr(block, "attn") else block.self_attn.o_proj
+    return _first(attention(hf, layer), "o_proj", "c_proj", "dense", "out_proj")
 
 
 @torch.no_grad()
@@ -36,7 +45,8 @@ def run(hf, ids, residual=None, z=None, **options):
     with ExitStack() as stack:
         for layer, block in enumerate(blocks(hf)):
             for site, module, edits in (("residual", block, residual), ("z", projection(hf, layer), z)):
-                stack.enter_context(module.register_forward_pre_hook(hook(site, layer, (edits or {}).get(layer))))
+                if module is not None:
+                    stack.enter_context(module.register_forward_pre_hook(hook(site, layer, (edits or {}).get(layer))))
         return hf(torch.tensor([ids]), use_cache=False, **options), seen
 
 

@@ -102,10 +102,10 @@ HYBRIDS = {
 # Every family that `build` knows, each with the traits that set it apart turned on.
 FAMILIES = ARCHITECTURES | {
     "gpt_neox": ("gpt_neox", {"intermediate_size": 96}),
-    "opt": ("opt", {"ffn_dim": 96, "word_embed_proj_dim": 64, "init_std": 0.15}),
+    "opt": ("opt", {"ffn_dim": 96, "word_embed_proj_dim": 64}),
     "opt_post_norm": (
         "opt",
-        {"ffn_dim": 96, "word_embed_proj_dim": 32, "init_std": 0.15, "do_layer_norm_before": False},
+        {"ffn_dim": 96, "word_embed_proj_dim": 32, "initializer_range": 0.3, "do_layer_norm_before": False},
     ),
     "gptj": ("gptj", {"rotary_dim": 8}),
     "bloom": ("bloom", {}),
