@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 HOOKED = $(VENV)-hooked
+LOWEST = $(VENV)-lowest
 SOURCES = pyproject.toml constraints.txt
 # A file stays on one worker, so that its fixtures are made once.
 PYTEST = pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow test-hooked lint wheel benchmarks
+.PHONY: demo test test-slow test-hooked test-lowest lint wheel benchmarks
 
 demo: $(VENV)/installed
 	$(VENV)/bin/cellmech study --out runs/demo
@@ -21,14 +22,29 @@ test-slow: $(VENV)/installed
 test-hooked: $(HOOKED)/installed
 	$(HOOKED)/bin/$(PYTEST) -m model
 
+# Every dependency at its lower bound, under each TransformerLens class. It downloads 3 GB, so CI leaves it out.
+test-lowest: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet uv
+	$(VENV)/bin/uv venv --quiet --clear $(LOWEST)
+	$(INSTALL_LOWEST) --editable .
+	$(LOWEST)/bin/pytest $(SAMPLE)
+	$(INSTALL_LOWEST) --editable . "transformer-lens>=4"
+	$(LOWEST)/bin/pytest $(SAMPLE)
+
+test-lowest: INSTALL_LOWEST = $(VENV)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct "hypothesis>=6.130"
+test-lowest: SAMPLE = tests/tables/test_read_table.py tests/tables/test_read_table_sheets.py tests/results/test_result.py \
+	tests/results/test_intervals.py tests/engine/test_checkpoints.py tests/engine/test_language_model.py \
+	tests/engine/test_sweeps.py tests/lookups/test_regression.py tests/cli/test_explain.py
+
 # A process for each core is faster than threads, on models this small.
-test test-slow test-hooked: export OMP_NUM_THREADS = 1
+test test-slow test-hooked test-lowest: export OMP_NUM_THREADS = 1
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+	$(VENV)/bin/deptry cellmech
 
 wheel: $(VENV)/installed
 	$(VENV)/bin/python -m build --wheel

@@ -64,6 +64,7 @@ def test_a_bridge_that_the_user_booted_is_traced_to_its_commit(hub):
     assert describe(boot(hf_model=tiny.build("llama", seed=2)))["revision"] == ""
 
 
+@pytest.mark.slow
 def test_a_study_resumes_only_on_its_own_revision(hub, study, tmp_path, command):
     assert study("--only", "accuracy", "--revision", "step1", model=NAME)[0] == 0
     status, _, lines = study("--only", "accuracy", model=NAME)
@@ -73,14 +74,15 @@ def test_a_study_resumes_only_on_its_own_revision(hub, study, tmp_path, command)
     assert command(*shlex.split(printed)[1:])[0] == 0
 
 
-@pytest.mark.parametrize("name", ["study", "heads", "circuit", "explain"])
+@pytest.mark.parametrize("name", ["study", "heads", "circuit", "explain", "check"])
 def test_every_command_passes_its_revision_on(hub, command, tmp_path, name):
     (tmp_path / "table.csv").write_text("name,size\nash,3\nelm,4\n")
     more = {
         "study": ["--out", tmp_path / "run"],
         "explain": [tmp_path / "table.csv", "--row", "ash", "--column", "size", "--out", tmp_path / "page.html"],
     }
-    status, _, lines = command(name, *more.get(name, []), "--model", NAME, "--revision", "step9")
+    model = [NAME] if name == "check" else ["--model", NAME]
+    status, _, lines = command(name, *more.get(name, []), *model, "--revision", "step9")
     assert status != 0 and len(lines) == 1 and "step9" in lines[0]
 
 
@@ -114,3 +116,10 @@ def test_an_adapter_that_cannot_be_loaded_is_refused(hub, tmp_path, settings, me
     (tmp_path / "adapter_model.bin").touch()
     with pytest.raises(cm.CellmechError, match=message):
         cm.load_model(tmp_path)
+
+
+def test_the_pytest_plugin_passes_its_revision_on(hub, tmp_path, capsys):
+    (tmp_path / "test_own.py").write_text("def test_loads(cellmech_model):\n    assert cellmech_model\n")
+    options = [str(tmp_path / "test_own.py"), "--import-mode=importlib", "--cellmech-model", NAME]
+    assert pytest.main([*options, "--cellmech-revision", "step9"]) == pytest.ExitCode.USAGE_ERROR
+    assert "step9" in "".join(capsys.readouterr())

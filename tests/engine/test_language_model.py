@@ -23,7 +23,7 @@ bridge_only = pytest.mark.skipif(tiny.HOOKED, reason="needs the bridge")
 def assert_runs_equal(model, expected_of):
     """Compares a clean run and one with a shifted residual stream, side by side in one row where they are packed."""
     runner, vector = Runner(model), torch.linspace(-2, 2, 64)
-    found = runner.logits(runner.run([Run(IDS), Run(IDS, [edit_residual(1, [20], vector[None], add=True)])]))
+    found = runner.logits(runner.run([Run(IDS), Run(IDS, [edit_residual(1, [26], vector[None], add=True)])]))
     assert_close(found, torch.stack([expected_of(0 * vector), expected_of(vector)]), atol=2e-4, rtol=0)
     assert (found[0] - found[1]).abs().max() > 1e-2
 
@@ -33,7 +33,7 @@ def shifted(hf):
     def logits(vector):
         def shift(module, inputs):
             residual = inputs[0].clone()
-            residual[:, 20] += vector
+            residual[:, 26] += vector
             return residual, *inputs[1:]
 
         decoder = hf.get_decoder()

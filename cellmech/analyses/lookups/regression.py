@@ -8,6 +8,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 
+def _doubled(features: Tensor) -> Tensor:
+    """Return the features in float64, on the CPU if they are on MPS, which has no such dtype."""
+    return (features.cpu() if features.is_mps else features).double()
+
+
 class RidgeSums:
     """These sums serve many ridge regressions with unpenalised intercepts: one for each group of features, on shared
     targets.
@@ -17,7 +22,7 @@ class RidgeSums:
         self.count = 0
 
     def update(self, features: Float[Tensor, "group sample feature"], targets: Float[Tensor, "sample target"]) -> None:
-        x = features.double()
+        x = _doubled(features)
         y = targets.to(x)
         if not self.count:
             groups, _, width = x.shape
@@ -43,8 +48,9 @@ class RidgeSums:
 def predict(
     coefficients: Float[Tensor, "group feature+1 target"], features: Float[Tensor, "group sample feature"]
 ) -> Float[np.ndarray, "group sample target"]:
-    coefficients = coefficients.to(features.device, torch.float64)
-    return (features.double() @ coefficients[:, :-1] + coefficients[:, -1:]).cpu().numpy()
+    features = _doubled(features)
+    coefficients = coefficients.to(features)
+    return (features @ coefficients[:, :-1] + coefficients[:, -1:]).cpu().numpy()
 
 
 class MeansByKey:
