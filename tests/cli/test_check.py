@@ -25,6 +25,7 @@ def statuses(report):
     return [found["status"] for found in report["readouts"].values()]
 
 
+@pytest.mark.slow
 def test_a_reference_model_is_packed_right_and_accurate(check):
     report = check("reference:counting")
     assert report["format_version"] == 1 and report["failed"] == {} and report["engine"]["name"] == "packed"
@@ -44,6 +45,7 @@ def test_a_refused_readout_takes_its_steps_with_it(check, folder_of, monkeypatch
     assert "RoPE" in absent["coordinate-heads"] and "attention-dynamics" not in absent
 
 
+@pytest.mark.slow
 def test_a_part_that_fails_is_told_and_the_others_are_printed(command, folder_of, monkeypatch):
     monkeypatch.setattr(checkup, "measure_accuracy", lambda *given: {}["outcome"])
     status, out, err = command("check", folder_of("llama"))
@@ -57,6 +59,7 @@ def test_a_mistake_is_one_line(command, tmp_path):
         assert (status, out, len(err)) == (1, "", 1)
 
 
+@pytest.mark.slow
 @bridge_only
 def test_a_hybrid_keeps_the_steps_that_need_no_heads(check, folder_of):
     report = check(folder_of("lfm2"))
