@@ -74,7 +74,8 @@ def _compare_with_plain(adapter: Adapter, tokens: Sequence[int]) -> str:
         plain = Trace(adapter, packed.tokens, packed.edits, frozenset())
         run_plainly(plain)
         fast, slow = next_logits([packed])[0], next_logits([plain])[0]
-        if (fast - slow).square().mean().sqrt() > TOLERANCE[adapter.dtype] * slow.std():
+        # A shift of all logits changes no probability, and in bfloat16 GPT-2's shift by more than their spread.
+        if (fast - slow).std() > TOLERANCE[adapter.dtype] * slow.std():
             return "packed runs of this model differ from plain ones"
     return ""
 

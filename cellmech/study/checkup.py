@@ -16,7 +16,7 @@ from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import adapter_for, describe
 from cellmech.engine.checking import packing_problem
-from cellmech.engine.readouts.findings import READOUTS, TOLERANCE, finding
+from cellmech.engine.readouts.findings import READOUTS, finding, tolerance_for
 from cellmech.engine.runner import Runner
 from cellmech.errors import CellmechError, CellmechWarning
 from cellmech.study.rehearsal import steps_not_applicable
@@ -49,7 +49,7 @@ def _engine(model: Model) -> dict[str, Any]:
 
 def _readouts(model: Model) -> dict[str, Any]:
     adapter, found = adapter_for(model), {}
-    tolerance = TOLERANCE[adapter.dtype]
+    tolerance = tolerance_for(adapter)
     for name, readout in READOUTS.items():
         found[name] = finding(adapter, name)._asdict() | {"against": readout.against, "tolerance": tolerance}
     return found

@@ -200,6 +200,13 @@ def test_a_norm_after_the_addition_leaves_no_contribution_and_the_rest_stands(mo
         cm.rank_table_heads(model, QUESTIONS[:1], limits=LIMITS)
 
 
+@bridge_only
+def test_an_architecture_with_an_unknown_step_before_its_projection_is_refused(folder_of):
+    adapter = adapter_for(cm.load_model(folder_of("bitnet")))
+    statuses = [finding(adapter, name).status for name in READOUTS]
+    assert statuses == ["right", "right", "refused", "right", "not applicable"]
+
+
 @pytest.mark.filterwarnings("ignore:.*never fired")
 def test_a_users_hook_refuses_only_the_readout_that_would_not_see_it(folder_of):
     model = cm.load_model(folder_of("llama"))

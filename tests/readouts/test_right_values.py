@@ -11,6 +11,7 @@ import torch
 from numpy.testing import assert_allclose
 from support.plain_answers import CLOSE, LIMITS, QUESTIONS, Plain, captured
 from support.wrapped_linears import Lora, Quantised
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import cellmech as cm
 from cellmech.analyses.lookups.coordinates import unrotated
@@ -43,7 +44,7 @@ def assert_the_lens_is_right(model, hf):
     assert_allclose(cm.measure_depth(model, [QUESTION], limits=LIMITS).data["kl"][0], expected, **CLOSE)
 
 
-def assert_contributions_are_right(model, hf):
+def assert_contributions_are_right(model, hf, close=CLOSE):
     plain, layers = Plain(model, hf, QUESTION), hf.model.layers
     values = captured(hf, plain.ids, [layer.self_attn.v_proj for layer in layers])
     projected = captured(hf, plain.ids, [layer.self_attn.o_proj for layer in layers])
@@ -58,8 +59,8 @@ def assert_contributions_are_right(model, hf):
         if hasattr(layer, "post_feedforward_layernorm"):
             whole = projected[number][1][0, plain.steps]
             written *= layer.post_attention_layernorm(whole) / whole
-        assert_allclose(joint[number], written.sum(0).norm(dim=-1).mean() / 4, **CLOSE)
-        assert_allclose(alone[number], written.norm(dim=-1).mean(1), **CLOSE)
+        assert_allclose(joint[number], written.sum(0).norm(dim=-1).mean() / 4, **close)
+        assert_allclose(alone[number], written.norm(dim=-1).mean(1), **close)
 
 
 @bridge_only
@@ -97,6 +98,18 @@ def test_weights_that_are_not_stored_as_they_are_applied(wrap, folder_of):
     hf.requires_grad_(False)
     assert_contributions_are_right(model, hf)
     assert_the_lens_is_right(model, hf)
+
+
+@bridge_only
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", ["load_in_8bit", "load_in_4bit"])
+@pytest.mark.filterwarnings("ignore:Using one slow pass")
+def test_contributions_through_bitsandbytes(bits, folder_of, tmp_path):
+    pytest.importorskip("bitsandbytes")
+    options = {"device_map": "cpu", "dtype": torch.float32, "attn_implementation": "eager"}
+    folder, settings = folder_of("llama", intermediate_size=128), BitsAndBytesConfig(**{bits: True})
+    hf = AutoModelForCausalLM.from_pretrained(folder, quantization_config=settings, **options).requires_grad_(False)
+    assert_contributions_are_right(cm.load_model(tiny.save(hf, tmp_path)), hf, {"rtol": 0.03})
 
 
 @bridge_only
@@ -146,8 +159,10 @@ def test_gpt_oss_is_routed_and_rerouted_as_its_own_biased_router_would(model_of,
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision_alone_refuses_nothing(dtype, folder_of):
-    adapter = adapter_for(cm.load_model(folder_of("mixtral"), dtype=dtype))
-    assert {finding(adapter, name).status for name in READOUTS} == {"right"}
+    # HookedTransformer's own experts do not run in half precision.
+    adapter = adapter_for(cm.load_model(folder_of("mistral" if tiny.HOOKED else "mixtral"), dtype=dtype))
+    routing = "not applicable" if tiny.HOOKED else "right"
+    assert [finding(adapter, name).status for name in READOUTS] == ["right"] * 4 + [routing]
 
 
 def test_scores_too_large_for_float32_refuse_nothing(wired):
@@ -161,8 +176,8 @@ def test_scores_too_large_for_float32_refuse_nothing(wired):
     "traits",
     [
         {"use_normalization_before_and_after": True, "output_logits_soft_cap": 2.0, "attn_scores_soft_cap": 2.0},
-        {"use_normalization_before_and_after": True, "normalization_type": "LN", "rotary_adjacent_pairs": True},
-        {"original_architecture": "Olmo2ForCausalLM", "use_qk_norm": True},
+        {"parallel_attn_mlp": True, "rotary_adjacent_pairs": True, "rotary_dim": 4},
+        {"original_architecture": "Olmo2ForCausalLM"},
     ],
 )
 @pytest.mark.filterwarnings("ignore")

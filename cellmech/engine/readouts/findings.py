@@ -66,12 +66,18 @@ READOUTS = {
 _by_adapter: WeakKeyDictionary[Adapter, dict[tuple[str, int], Finding]] = WeakKeyDictionary()
 
 
+def tolerance_for(adapter: Adapter) -> float:
+    """Return the error that a readout may have. Quantised layers round their inputs coarsely in any dtype."""
+    config = getattr(getattr(adapter.model, "original_model", None), "config", None)
+    return TOLERANCE[torch.bfloat16 if getattr(config, "quantization_config", None) else adapter.dtype]
+
+
 def _refused(name: str, why: str, error: float | None = None) -> Finding:
     return Finding("refused", error, f"The {name} readout is refused: {why}.")
 
 
 def _run_check(adapter: Adapter, name: str, length: int) -> Finding:
-    readout, tolerance = READOUTS[name], TOLERANCE[adapter.dtype]
+    readout, tolerance = READOUTS[name], tolerance_for(adapter)
     remedy = "report it with the output of `cellmech check`"
     try:
         error = readout.check(adapter, probe_tokens(adapter, length))

@@ -106,7 +106,7 @@ def _marks(result: Result) -> dict[tuple[int, ...], str]:
 def explanation_page(result: Result) -> str:
     """Writes one explanation as an HTML page."""
     data, peak = result.data, diagnosis.most_attended(result)
-    layers = data["attention"].to_numpy() if "attention" in data else []
+    layers = list(data["attention"].to_numpy()) if "attention" in data else []
     grid: dict[str, Any] = {
         "rows": list(zip(data["row"].to_numpy().tolist(), data["text"].to_numpy().tolist(), strict=True)),
         "marks": _marks(result),
