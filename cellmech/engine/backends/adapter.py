@@ -144,9 +144,6 @@ class Adapter(ABC):
     def embedding(self) -> Float[Tensor, "vocab d_model"]: ...
 
     @abstractmethod
-    def score_scale(self, layer: int) -> float: ...
-
-    @abstractmethod
     def blocks(
         self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"], mixer: Mixer
     ) -> AbstractContextManager[Blocks]:

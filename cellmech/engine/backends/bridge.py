@@ -50,9 +50,6 @@ class BridgeAdapter(Adapter):
     def _attention(self, layer: int) -> Any:
         return self.model.blocks[layer].attn.original_component
 
-    def score_scale(self, layer: int) -> float:
-        return self._attention(layer).scaling
-
     @cached_property
     def _devices(self) -> list[torch.device]:
         return [next(block.parameters()).device for block in self.model.blocks]

@@ -20,9 +20,6 @@ class HookedAdapter(Adapter):
     def embedding(self) -> Float[Tensor, "vocab d_model"]:
         return self.model.W_E
 
-    def score_scale(self, layer: int) -> float:
-        return 1 / float(self.model.blocks[layer].attn.attn_scale)
-
     @property
     def length_limits(self) -> list[int]:
         cfg = self.model.cfg
@@ -40,7 +37,7 @@ class HookedAdapter(Adapter):
     def _rule(self, layer: int) -> AttentionRule:
         attn, cfg = self.model.blocks[layer].attn, self.model.cfg
         return AttentionRule(
-            self.score_scale(layer),
+            1 / float(attn.attn_scale),
             Reach(window=cfg.window_size if attn.attn_type == "local" else None),
             cfg.attn_scores_soft_cap if cfg.attn_scores_soft_cap > 0 else None,
             attn.sinks if cfg.use_attention_sinks else None,
