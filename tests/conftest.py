@@ -62,7 +62,7 @@ def model_of(folder_of):
 
     @cache
     def model(architecture, **options):
-        if tiny.HOOKED and architecture in tiny.BRIDGE_ONLY:
+        if tiny.HOOKED and architecture in (*tiny.BRIDGE_ONLY, *tiny.HYBRIDS):
             pytest.skip(f"HookedTransformer cannot load {architecture}")
         return cm.load_model(folder_of(architecture, **options))
 

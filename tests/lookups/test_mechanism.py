@@ -97,7 +97,10 @@ def plain_logits(hf, trial, into, source, layer):
     return best
 
 
-@pytest.mark.parametrize(("architecture", "axis", "form"), [("llama", "column", "markdown"), ("gpt2", "row", "csv")])
+@pytest.mark.filterwarnings("ignore:Using one slow pass")
+@pytest.mark.parametrize(
+    ("architecture", "axis", "form"), [("llama", "column", "markdown"), ("gpt2", "row", "csv"), ("lfm2", "row", "csv")]
+)
 def test_every_run_matches_plain_transformers(architecture, axis, form, model_of, reference_of, always_right):
     model, hf = model_of(architecture), reference_of(architecture)
     prices = cm.Table(["who", "a", "b", "c"], [[who, *(f"$~{x}" for x in xs)] for who, xs in PRICES.items()])
