@@ -18,6 +18,7 @@ from cellmech.analyses.lookups.coordinates import unrotated
 from cellmech.analyses.questions.experts import avoid
 from cellmech.engine.backends.models import adapter_for
 from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.contributions import FrozenNorm
 from cellmech.engine.readouts.findings import READOUTS, finding
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import EVERYTHING, Run
@@ -192,6 +193,19 @@ def test_a_hooked_transformer_of_ones_own_passes_every_check(traits):
         weight += 0.2 * torch.randn_like(weight)
     found = [finding(adapter_for(model), name) for name in ("lens", "attention", "contribution", "rotation")]
     assert [one.reason for one in found] == [""] * 4
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LayerNorm, torch.nn.RMSNorm])
+def test_a_frozen_norm_divides_each_part_by_the_size_of_the_whole(kind):
+    torch.manual_seed(0)
+    norm, parts = kind(16, eps=0.01).requires_grad_(False), torch.randn(2, 5, 16) + 1
+    for weight in norm.parameters():
+        weight += torch.randn(16)
+    whole, frozen = parts.sum(0), FrozenNorm(norm, parts.sum(0), torch.float32)
+    centred = parts - parts.mean(-1, keepdim=True) if kind is torch.nn.LayerNorm else parts
+    size = (centred.sum(0).square().mean(-1, keepdim=True) + 0.01).sqrt()
+    assert_allclose(frozen(parts), norm.weight * centred / size, **CLOSE)
+    assert_allclose(frozen(parts).sum(0) + frozen.shift, norm(whole), **CLOSE)
 
 
 def test_no_analysis_takes_a_readout_unchecked():
