@@ -3,6 +3,7 @@ no operation mixes devices, NumPy reads only the CPU, and MPS has no float64. Ke
 """
 
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
@@ -132,6 +133,7 @@ def posing(gpus=0):
         "is_available": gpus > 0,
         "device_count": gpus,
         "current_device": 0,
+        "get_device_properties": SimpleNamespace(total_memory=GPU_BYTES),
         "get_device_capability": (8, 0),
         "mem_get_info": (GPU_BYTES, GPU_BYTES),
         "memory_reserved": 0,

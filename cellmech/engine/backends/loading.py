@@ -190,5 +190,23 @@ def _load_hooked(checkpoint: Checkpoint, config: Any, device: str, gpus: int, dt
         )
     stops = source.generation_config.eos_token_id
     model.generation_stop_tokens = stops if isinstance(stops, list) else [stops]
-    model.move_model_modules_to_device()
+    _place_hooked(model)
     return model
+
+
+def _place_hooked(model: Model) -> None:
+    """Put each part on the device that the forward pass sends its input to.
+
+    TransformerLens's own placement goes by free memory, which its forward pass does not follow.
+    """
+    from transformer_lens.utilities.multi_gpu import get_device_for_block_index
+
+    if model.cfg.n_devices == 1:
+        model.move_model_modules_to_device()
+        return
+    devices = [get_device_for_block_index(layer, model.cfg) for layer in range(model.cfg.n_layers)]
+    for block, device in zip(model.blocks, devices, strict=True):
+        block.to(device)
+    for name, part in model.named_children():
+        if name != "blocks":
+            part.to(devices[-1] if name in ("ln_final", "unembed") else devices[0])
