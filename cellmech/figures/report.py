@@ -57,7 +57,8 @@ class Section:
 def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
     """Draws one result as a section. `entry` is what the study's manifest says of it."""
     shown = view(result)
-    footnote = f"{entry['note']} {result.counts()}. Saved as results/{name}.nc.".strip()
+    notes = " ".join([entry["note"], *result.refused.values()])
+    footnote = f"{notes} {result.counts()}. Saved as results/{name}.nc.".strip()
     return Section(
         name,
         entry["title"],
@@ -149,7 +150,9 @@ def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
 
 
 def _name(run: SavedRun) -> str:
-    return run.manifest["model"]["name"].rstrip("/").rpartition("/")[2]
+    model = run.manifest["model"]
+    name = model["name"].rstrip("/").rpartition("/")[2]
+    return f"{name} at {model['asked_revision']}" if "asked_revision" in model else name
 
 
 def _stages_and_paradigm(run: SavedRun) -> str:

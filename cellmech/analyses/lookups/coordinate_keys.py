@@ -17,6 +17,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from cellmech.analyses.mapping import Analysis
+from cellmech.engine.readouts import checked
 from cellmech.engine.trace import Trace
 from cellmech.errors import Excluded
 from cellmech.tasks.lookup import Lookup
@@ -41,7 +42,7 @@ class ByColumn:
 def unrotated(trace: Trace, site: str, layer: int, positions: Sequence[int]) -> Float[Tensor, "token head width"]:
     """Return queries or keys after any norm and before RoPE, with each key head repeated for its query heads."""
     vectors = trace[site, layer][list(positions)].float()
-    vectors = trace.adapter.rotate(vectors, torch.tensor(positions), undo=True)
+    vectors = checked.rotation(trace, layer)(vectors, positions, undo=True)
     return vectors.repeat_interleave(trace.adapter.n_heads // vectors.shape[1], dim=1)
 
 
@@ -60,7 +61,7 @@ def _tables_among(side: Sequence[str], examples: Iterable[Lookup]) -> list[str]:
 
 def deal_folds(sides: Sides, for_keys: Sequence[Lookup], for_queries: Sequence[Lookup]) -> dict[str, int]:
     """Give each table a fold: the one to which it adds keys, or against which its queries are scored."""
-    folds = {}
+    folds: dict[str, int] = {}
     for first, side in ((0, sides.choosing), (FOLDS_ON_A_SIDE, sides.testing)):
         giving, asking = _tables_among(side, for_keys), _tables_among(side, for_queries)
         count = min(max(len(giving), 1), FOLDS_ON_A_SIDE)

@@ -22,8 +22,10 @@ from cellmech.analyses.lookups.coordinate_keys import ByColumn, MeanKeys, column
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.engine.backends.adapter import Model
+from cellmech.engine.readouts import checked
+from cellmech.engine.readouts.findings import require
 from cellmech.engine.trace import Run, Trace
-from cellmech.errors import Excluded, NoExamplesError, NotApplicableError, check_choice
+from cellmech.errors import Excluded, NoExamplesError, check_choice
 from cellmech.hashing import digest
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
@@ -78,16 +80,17 @@ def _questions(analysis: Analysis, example: Lookup, with_keys: list[int], fold: 
 
 def _measure_table(analysis: Analysis, questions: _Questions, traces: list[Trace], mean_keys: MeanKeys) -> Measured:
     """Score the queries of the table's own question, and divide the contrast over all its questions into parts."""
-    adapter, asked = analysis.adapter, list(questions.prompts[0].positions)
+    asked = list(questions.prompts[0].positions)
+    rotations = [checked.rotation(traces[0], layer) for layer in analysis.layers]
     columns, keys, fold_keys = mean_keys.columns, mean_keys.of_all_tables(), mean_keys.of_fold(questions.fold)
     queries = [column_means(trace, "query", prompt) for trace, prompt in zip(traces, questions.prompts, strict=True)]
-    scores = [score_variants(adapter, n, queries[0][n], asked, keys[n], columns) for n in analysis.layers]
+    scores = [score_variants(rotations[n], queries[0][n], asked, keys[n], columns) for n in analysis.layers]
     parts = []
     for name in range(len(asked)):
         labels = [list(prompt.positions)[name] for prompt in questions.prompts]
         own_queries = torch.stack([question[:, name] for question in queries], dim=1)
         own_keys = fold_keys[:, [columns.index(label) for label in labels]]
-        parts.append([contrast_parts(adapter, n, own_queries[n], own_keys[n], labels) for n in analysis.layers])
+        parts.append([contrast_parts(rotations[n], own_queries[n], own_keys[n], labels) for n in analysis.layers])
     return {
         "scores": np.stack(scores, axis=1),
         "asked": [columns.index(column) for column in asked],
@@ -173,8 +176,7 @@ def rank_coordinate_heads(
     check_choice("query_at", query_at, ("column", "last"))
     check_choice("by", by, ("strength", "contrast"))
     analysis = Analysis(model, "coordinate", query_at=query_at, parts=PARTS)
-    if not analysis.adapter.has_rope:
-        raise NotApplicableError("This model does not use one RoPE in every layer, so Eq. 5 does not apply.")
+    require(analysis.adapter, "rotation")
     shown = None if heads is None else take_heads(analysis, heads, top, ())
     for_keys, for_queries = split(examples, KEY_SHARE, salt="keys", rule=analysis.split_rule)
     folds = deal_folds(Sides.of(examples, analysis.split_rule), for_keys, for_queries)

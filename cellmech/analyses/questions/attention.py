@@ -6,6 +6,7 @@ import xarray as xr
 from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.questions.observing import begin, observe, response_measures
 from cellmech.analyses.questions.readouts import SOURCES
+from cellmech.analyses.refusals import can_read
 from cellmech.engine.backends.adapter import Model
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
@@ -20,6 +21,14 @@ def segment_ratio(analysis: Analysis, records: Records, answer_only: bool = Fals
         steps = row["ratio"][:, row["answer_steps"]] if answer_only else row["ratio"]
         means.append(steps.mean(1) if steps.size else np.full_like(row["ratio"][:, 0], np.nan))
     return records.array(means, layer=analysis.layers, segment=SEGMENTS)
+
+
+def _contributions(analysis: Analysis, records: Records) -> dict[str, xr.DataArray]:
+    if not can_read(analysis, "contribution"):
+        return {}
+    by_source = records.stack("contribution", layer=analysis.layers, origin=SOURCES)
+    of_system_prompt = records.stack("system_prompt_contribution", layer=analysis.layers)
+    return estimate("contribution", by_source) | estimate("system_prompt_contribution", of_system_prompt)
 
 
 def measure_attention(
@@ -38,7 +47,8 @@ def measure_attention(
     calls the system prompt.
     """
     analysis = begin(model, "attention-dynamics", format=format, reasoning=reasoning, limits=limits)
-    (records,) = observe(analysis, [pose(question, format, reasoning, limits) for question in questions])
+    posed = [pose(question, format, reasoning, limits) for question in questions]
+    (records,) = observe(analysis, posed, reads="attention")
     layers, outcome, source = analysis.layers, records.stack("outcome"), records.stack("source")
     names = np.unique(source)
     in_benchmark = source == xr.DataArray(names, coords={"benchmark": names})
@@ -46,9 +56,8 @@ def measure_attention(
         estimate("ratio", segment_ratio(analysis, records))
         | estimate("entropy", records.stack("entropy", layer=layers))
         | estimate("even_entropy", records.array([np.log(row["table_tokens"]) for row in records.rows]))
-        | estimate("contribution", records.stack("contribution", layer=layers, origin=SOURCES))
+        | _contributions(analysis, records)
         | estimate("system_prompt_ratio", records.stack("system_prompt_ratio", layer=layers))
-        | estimate("system_prompt_contribution", records.stack("system_prompt_contribution", layer=layers))
         | estimate("on_generated", records.stack("on_generated", layer=layers))
         | response_measures(outcome)
         | estimate("benchmark_accuracy", (outcome == "right").where(in_benchmark))
@@ -62,6 +71,6 @@ def rank_table_heads(
 ) -> Ranking:
     """Rank the heads that carry the table, by the norm of what each writes from table tokens while answering."""
     analysis = begin(model, "table-heads", format=format, limits=limits)
-    (records,) = observe(analysis, [pose(question, format, limits=limits) for question in questions])
+    (records,) = observe(analysis, [pose(one, format, limits=limits) for one in questions], reads="contribution")
     contribution = records.stack("head_contribution", **analysis.head_axes)
     return analysis.ranking(estimate("contribution", contribution), by="contribution")

@@ -25,7 +25,7 @@ def follow_attention(
     """
     analysis = begin(model, "attention-case", format=format, reasoning=reasoning, limits=limits)
     posed = pose(question, format, reasoning, limits)
-    (records,) = observe(analysis, [posed])
+    (records,) = observe(analysis, [posed], reads="attention")
     (row,), table = records.rows, posed.question.table
     assert table is not None
     grid = {"row": range(HEADER, len(table.rows)), "column": range(len(table.header))}

@@ -3,32 +3,37 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from cellmech.engine.attention_rules import AttentionRule
+from cellmech.engine.readouts.routers import Experts, Visitor, describe_experts, visiting_routers
+from cellmech.engine.readouts.unembedding import unembed
 from cellmech.engine.sites import SITES, Part
-from cellmech.errors import InputError
+from cellmech.errors import InputError, NotApplicableError
 
 Model = Any
 """A `TransformerBridge` or a `HookedTransformer`. No installation has both classes to name."""
 
-Mixer = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""(layer, queries, keys, values) to the heads' outputs, each as [token, head, width], after RoPE."""
+
+class Mixer(Protocol):
+    """A mixer stands in for a layer's scores, softmax and weighted sum. Activations are [token, head, width]."""
+
+    def mix(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        """Return the heads' outputs, from queries and keys that are already rotated."""
+
+    def visit(self, site: str, layer: int, activation: Tensor) -> Tensor:
+        """Return the activation to go on with. It is shown `"z"` as that enters the output projection."""
 
 
-Visitor = Callable[[str, int, Tensor], Tensor]
-"""(site, layer, activation as [token, ...]) to the activation to go on with."""
-
-
-class Experts(NamedTuple):
-    layers: list[int]
-    routed: int
-    per_token: int
-    shared: int
+class Blocks(NamedTuple):
+    embedded: Float[Tensor, "token d_model"]
+    """This is the residual stream entering block 0."""
+    run: Callable[[int, Tensor], Tensor]
+    """This runs one of the model's own blocks on any leading part of the row."""
 
 
 class NotPackable(Exception):
@@ -52,31 +57,82 @@ class Adapter(ABC):
         if not 0 <= layer < self.n_layers:
             raise InputError(f"There is no layer {layer}: this model's layers are 0 to {self.n_layers - 1}.")
 
+    @cached_property
+    def attention_layers(self) -> list[int]:
+        """These layers have attention heads. A hybrid's others mix tokens by a recurrence or a convolution."""
+        return [layer for layer, block in enumerate(self.model.blocks) if "attn" in block._modules]
+
+    @property
+    def has_heads(self) -> bool:
+        """This is true if every layer has attention heads."""
+        return len(self.attention_layers) == self.n_layers
+
+    def require_heads(self) -> None:
+        if not self.has_heads:
+            raise NotApplicableError(
+                f"Only {len(self.attention_layers)} of this model's {self.n_layers} layers have attention heads, "
+                "so analyses of heads and attention do not apply."
+            )
+
     def check_heads(self, heads: Iterable[tuple[int, int]]) -> None:
+        self.require_heads()
         for layer, head in heads:
             self.check_layer(layer)
             if not 0 <= head < self.n_heads:
                 raise InputError(f"There is no head {head}: this model's heads are 0 to {self.n_heads - 1}.")
 
     @property
-    def same_at_any_length(self) -> bool:
-        """This is true if the model is known to do nothing on a long prompt that it does not do on a short one."""
-        return False
+    @abstractmethod
+    def length_limits(self) -> list[int]:
+        """Past each of these numbers of tokens, the model may do something that it does not do on a shorter prompt."""
+
+    @property
+    def longest_row(self) -> int | None:
+        """A packed row may hold this many tokens, if the model sets a limit."""
+        return None
+
+    def rotation_regime(self, length: int) -> int:
+        """Return a number that two lengths share if prompts of both are rotated alike, and so can share work."""
+        return 0
+
+    def forward(self, tokens: Int[Tensor, "1 token"]) -> Float[Tensor, "1 token vocab"]:
+        """Make one whole pass of the model."""
+        return self.model(tokens)
+
+    @cached_property
+    def _modules(self) -> list[nn.Module]:
+        # A bridge keeps the model that it wraps outside its own tree.
+        return [*self.model.modules(), *getattr(self.model, "original_model", nn.Module()).modules()]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Within the block the model is in eval mode, so it has no dropout. Then each module is as it was."""
+        training = [module for module in self._modules if module.training]
+        try:
+            for module in training:
+                vars(module)["training"] = False
+            yield
+        finally:
+            for module in training:
+                vars(module)["training"] = True
 
     def has_hooks(self) -> bool:
-        return any(point._forward_hooks for point in self.model.hook_dict.values())
+        """Say whether the user has attached any hook."""
+        return any(map(users_hooks, self.model.hook_dict.values()))
 
     def logits(
         self, residual: Float[Tensor, "row d_model"], tokens: Int[Tensor, "row choice"] | None = None
     ) -> Float[Tensor, "row choice"]:
         """Return float32 logits of the chosen tokens for each row, or of the whole vocabulary."""
-        weight, bias, divisor = self.unembedding()
-        normed = self.model.ln_final(residual[None].to(weight.device))[0]
-        if tokens is None:
-            return nn.functional.linear(normed.to(weight.dtype), weight, bias).float().to(self.device) / divisor
-        tokens = tokens.to(weight.device)
-        chosen = (weight[tokens].float() @ normed.float()[:, :, None])[..., 0]
-        return (chosen if bias is None else chosen + bias[tokens]).to(self.device) / divisor
+        return unembed(self.model, residual, tokens).to(self.device)
+
+    @cached_property
+    def experts(self) -> Experts | None:
+        return describe_experts(self.model)
+
+    def routing(self, visit: Visitor) -> AbstractContextManager[object]:
+        """Within the block, `visit` may edit each `"router"`'s logits, and is shown the chosen `"experts"`."""
+        return visiting_routers(self.model, self.experts.layers if self.experts else [], visit)
 
     def mlp_only_at(self, layer: int, tokens: Int[Tensor, " token"]) -> AbstractContextManager[None]:
         """Within the block, a layer's MLP or experts run on these tokens of the row, and give the others zero."""
@@ -88,27 +144,10 @@ class Adapter(ABC):
     def embedding(self) -> Float[Tensor, "vocab d_model"]: ...
 
     @abstractmethod
-    def unembedding(self) -> tuple[Float[Tensor, "vocab d_model"], Float[Tensor, " vocab"] | None, float]:
-        """Return the weight, the bias and what the logits are divided by."""
-
-    @abstractmethod
-    def output_projection(self, layer: int) -> Float[Tensor, "head width d_model"]:
-        """Return `W_O` for the true heads, including any multiplier on the way into the residual stream."""
-
-    @abstractmethod
-    def score_scale(self, layer: int) -> float: ...
-
-    @abstractmethod
-    def embed(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Float[Tensor, "token d_model"]:
-        """Return the residual stream entering block 0."""
-
-    @abstractmethod
     def blocks(
-        self, positions: Int[Tensor, " token"], mixer: Mixer
-    ) -> AbstractContextManager[Callable[[int, Tensor], Tensor]]:
-        """Give a function that runs one of the model's own blocks on a row of tokens, with `mixer` in place of the
-        scores, softmax and weighted sum. The row may be any leading part of `positions`.
-        """
+        self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"], mixer: Mixer
+    ) -> AbstractContextManager[Blocks]:
+        """Give the means to run a row of tokens at these positions, with `mixer` in place of attention's core."""
 
     @property
     @abstractmethod
@@ -118,6 +157,8 @@ class Adapter(ABC):
     def hook_name(self, site: str, layer: int) -> str:
         """Name the TransformerLens hook that carries a site in one layer."""
         described = SITES[site]
+        if described.needs_heads:
+            self.require_heads()
         if described.unrotated_hook and not self.has_rotated_hooks:
             return f"blocks.{layer}.{described.unrotated_hook}"
         return f"blocks.{layer}.{described.hook}"
@@ -131,36 +172,27 @@ class Adapter(ABC):
 
     @property
     @abstractmethod
-    def has_rope(self) -> bool: ...
-
-    @abstractmethod
-    def rotate(
-        self, vectors: Float[Tensor, "token head width"], positions: Int[Tensor, " token"], undo: bool = False
-    ) -> Float[Tensor, "token head width"]:
-        """Apply the model's own RoPE to float32 queries or keys, or take it off them."""
-
-    @property
-    @abstractmethod
     def stop_tokens(self) -> set[int]: ...
 
-    @property
-    @abstractmethod
-    def experts(self) -> Experts | None: ...
 
-    @property
-    def expert_layers(self) -> list[int]:
-        return self.experts.layers if self.experts else []
+def users_hooks(point: Any) -> set[int]:
+    """Return the ids of the hooks that the user has attached to a hook point."""
+    if not point._forward_hooks:
+        return set()
+    return point._forward_hooks.keys() - {handle.hook.id for handle in point.fwd_hooks if _is_wiring(handle)}
 
-    @abstractmethod
-    def routing(self, visit: Visitor) -> AbstractContextManager[object]:
-        """Within the block, `visit` may edit each `"router"`'s logits, and is shown the chosen `"experts"`."""
+
+def _is_wiring(handle: Any) -> bool:
+    """Say whether a hook is the bridge's own. It has some where a block has no MLP module, as in OPT."""
+    module = getattr(getattr(handle, "user_hook", None), "__module__", "")
+    return handle.is_permanent and module.startswith("transformer_lens.")
 
 
 def _only_at(forward: Callable[..., Any], tokens: Tensor, hidden: Tensor, *more: Any, **options: Any) -> Any:
     tokens = tokens.to(hidden.device)
     output = forward(hidden.index_select(-2, tokens), *more, **options)
     part, *rest = output if isinstance(output, tuple) else (output,)
-    spread = part.new_zeros(hidden.shape).index_copy(-2, tokens, part)
+    spread = part.new_zeros(hidden.shape).index_copy(-2, tokens, part.reshape(*hidden.shape[:-2], len(tokens), -1))
     return (spread, *rest) if isinstance(output, tuple) else spread
 
 
@@ -179,9 +211,3 @@ def forwards_replaced(replacements: Iterable[tuple[nn.Module, Callable[..., Any]
             vars(module).pop("forward", None)
             if original is not None:
                 vars(module)["forward"] = original
-
-
-def inverse_rotation(cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the tables that undo a rotation. YaRN folds a gain into them, so that is more than a change of sign."""
-    gain = torch.square(cos) + torch.square(sin)
-    return cos / gain, -sin / gain
