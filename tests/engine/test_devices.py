@@ -11,8 +11,9 @@ from support.posing import posing
 
 import cellmech as cm
 from cellmech.engine.packing import cpu_kernels
+from cellmech.study import questions
 from cellmech.study.settings import settings_for
-from cellmech.study.steps import closer_look
+from cellmech.study.steps import retrieval
 from cellmech.study.worker import Worker
 from cellmech.tasks.questions import Limits
 
@@ -49,8 +50,8 @@ def results_of(tmp_path_factory):
     def results(model, kind):
         settings = settings_for(rows=(4, 4), columns=(4, 4), questions=4, controls=1, top=2, **SIZES[kind])
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(closer_look, "limits", lambda settings: Limits(2, 3))
-            patch.setattr(closer_look, "needle_sizes", lambda settings: (2, 2))
+            patch.setattr(questions, "QUICK_LIMITS", Limits(2, 3))
+            patch.setattr(retrieval, "needle_sizes", lambda settings: (2, 2))
             worker = Worker(model, settings, tmp_path_factory.mktemp("study"))
             outcomes = {name: worker.perform(name) for name in STEPS[kind].split()}
         assert not {name: outcome.message for name, outcome in outcomes.items() if outcome.status != "done"}

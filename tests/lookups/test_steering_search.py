@@ -15,19 +15,19 @@ def test_the_setting_chosen_is_the_one_that_transformers_finds_best(llama, refer
     vectors = cm.fit_shift_vectors(llama, [example], largest=4)
     data, encoder = vectors.data, oracle.encoder(llama)
     tokens = encoder.encode(example.prompt)
-    aimed, *strays = (encoder.encode(example.prompt, f" {v}").ids[len(tokens)] for v in ("fig", "cat", "red", "May"))
+    aimed = encoder.encode(example.prompt, " fig").ids[len(tokens)]
     unit, at = torch.tensor(data["vector"].sel(distance=1).values), torch.tensor(slots(tokens, 2))
 
-    def lead(layers, alpha):
+    def probability(layers, alpha):
         edits = {n: lambda x, n=n: x.index_add_(0, at, alpha * unit[n]) for n in layers}
         said = oracle.run(reference_of("llama"), tokens.ids, residual=edits)[0].logits[0, -1].softmax(-1)
-        return float(said[aimed] - said[strays].sum())
+        return float(said[aimed])
 
     tried = [data[f"tried_{name}"].values.tolist() for name in ("first_layer", "last_layer", "alpha")]
-    expected = [lead(range(first, last + 1), alpha) for first, last, alpha in zip(*tried, strict=True)]
-    assert data["tried_lead"].values.tolist() == pytest.approx(expected, rel=1e-4)
+    expected = [probability(range(first, last + 1), alpha) for first, last, alpha in zip(*tried, strict=True)]
+    assert data["tried_aimed"].values.tolist() == pytest.approx(expected, rel=1e-4)
     chosen = vectors.provenance["chosen"]
-    assert lead(chosen["layers"], chosen["alpha"]) == pytest.approx(max(expected), rel=1e-5)
+    assert probability(chosen["layers"], chosen["alpha"]) == pytest.approx(max(expected), rel=1e-5)
 
     steered = cm.steer(llama, cm.generate(4, 2, 8), vectors, shifts=[-1], alphas=[], compositions=1)
     assert (steered.settings["layers"], steered.settings["alpha"]) == (chosen["layers"], chosen["alpha"])

@@ -14,7 +14,7 @@ from support.wrapped_linears import Lora, Quantised
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import cellmech as cm
-from cellmech.analyses.lookups.coordinates import unrotated
+from cellmech.analyses.lookups.coordinate_keys import unrotated
 from cellmech.analyses.questions.experts import avoid
 from cellmech.engine.backends.models import adapter_for
 from cellmech.engine.readouts import checked

@@ -55,7 +55,7 @@ class _Trial:
 @dataclass(frozen=True)
 class _Prepared:
     """This holds a tokenised trial, and the first tokens of the values in its row: that `aimed` at, those on the
-    same `side` of the one asked for, the `rest`, and the `strays` that are neither aimed at nor asked for.
+    same `side` of the one asked for, and the `rest`.
     """
 
     tokens: Tokens
@@ -64,7 +64,6 @@ class _Prepared:
     aimed: int
     side: list[int]
     rest: list[int]
-    strays: list[int]
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -97,9 +96,8 @@ def _prepare(encoder: Encoder, trial: _Trial) -> _Prepared:
         raise Excluded("the value aimed at starts like another in its row")
     side = {token for own, token in first.items() if (own - column) * trial.shift > 0} - {first[column]}
     rest = set(first.values()) - side
-    strays = set(first.values()) - {first[aimed], first[column]}
     slots = header_slots(tokens, column)
-    return _Prepared(tokens, slots, trial.shift, first[aimed], sorted(side), sorted(rest), sorted(strays))
+    return _Prepared(tokens, slots, trial.shift, first[aimed], sorted(side), sorted(rest))
 
 
 def _first_trials(encoder: Encoder, examples: Sequence[Lookup], count: int) -> list[_Trial]:
@@ -120,8 +118,8 @@ def _try(
 ) -> xr.Dataset:
     """Steer every trial under each setting, and give the means over the trials.
 
-    `lean` is the gain in the log-odds that the answer lies on the side aimed at. `lead` is the probability of the
-    value aimed at, less that of the values which are neither aimed at nor asked for.
+    `lean` is the gain in the log-odds that the answer lies on the side aimed at. `aimed` is the probability of
+    the value aimed at.
     """
     runner = analysis.runner
 
@@ -133,10 +131,9 @@ def _try(
             runs.append(Run(clean.tokens, edits, clean))
         logits = runner.logits([clean, *runner.run(runs)])
         odds = logits[:, item.side].logsumexp(-1) - logits[:, item.rest].logsumexp(-1)
-        probability = logits[1:].softmax(-1)
-        return {"lean": odds[1:] - odds[0], "lead": probability[:, item.aimed] - probability[:, item.strays].sum(-1)}
+        return {"lean": odds[1:] - odds[0], "aimed": logits[1:].softmax(-1)[:, item.aimed]}
 
-    records = analysis.with_settings(tried=settings).map(
+    records = analysis.with_settings(tried=settings, measures=("lean", "aimed")).map(
         trials, lambda trial: _prepare(analysis.encoder, trial), lambda batch: list(map(measure_one, batch)), traces=4
     )
     labels = {
@@ -168,8 +165,8 @@ def choose_setting(
     """Choose the layers and alpha for `unit`, a vector for every layer, on excerpts of `count` of the examples.
 
     A scan finds the band of layers in which the header is read. In and beside it, the setting wins in which the
-    value aimed at has the largest lead, which overshooting and spoiling the answer both lower. The function returns
-    what was tried, as variables, and a note of the choice.
+    value aimed at is most probable. Stray answers are left to the claims, since a penalty for them would favour a
+    setting that does nothing. The function returns what was tried, as variables, and a note of the choice.
     """
     analysis = Analysis(model, "steering-search", unit=digest(unit.numpy()))
     trials = _first_trials(analysis.encoder, examples, count)
@@ -178,9 +175,9 @@ def choose_setting(
     scanned = _try(analysis, trials, unit, [Setting(band, SCAN_ALPHA) for band in bands])
     settings = _around(bands, scanned["lean"].to_numpy())
     tried = _try(analysis, trials, unit, settings)
-    layers, alpha = settings[int(tried["lead"].to_numpy().argmax())]
+    layers, alpha = settings[int(tried["aimed"].to_numpy().argmax())]
 
     variables = {f"scan_{name}": scanned[name].rename(setting="band") for name in ("first_layer", "last_layer", "lean")}
-    variables |= {f"tried_{name}": tried[name] for name in ("first_layer", "last_layer", "alpha", "lead")}
+    variables |= {f"tried_{name}": tried[name] for name in ("first_layer", "last_layer", "alpha", "aimed")}
     used = len(trials) - len(analysis.excluded)
     return variables, {"layers": layers, "alpha": alpha, "trials": used, "excluded": analysis.excluded}

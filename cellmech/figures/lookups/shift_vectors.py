@@ -21,13 +21,13 @@ def _scan(data: xr.Dataset) -> go.Figure:
 
 
 def _choice(data: xr.Dataset) -> go.Figure:
-    lead = data["tried_lead"].to_numpy()
-    colours = ["#bbb"] * len(lead)
-    colours[lead.argmax()] = COLOURS[1]
+    aimed = data["tried_aimed"].to_numpy()
+    colours = ["#bbb"] * len(aimed)
+    colours[aimed.argmax()] = COLOURS[1]
     settings = zip(_spans(data, "tried"), data["tried_alpha"].to_numpy(), strict=True)
     labels = [f"{span}<br>alpha {alpha:g}" for span, alpha in settings]
-    figure = canvas("The settings tried; the chosen one is coloured", y="lead of the value aimed at", height=320)
-    figure.add_bar(x=labels, y=lead, marker_color=colours, hovertemplate="%{x}: %{y:.1%}<extra></extra>")
+    figure = canvas("The settings tried; the chosen one is coloured", y="probability of the value aimed at", height=320)
+    figure.add_bar(x=labels, y=aimed, marker_color=colours, hovertemplate="%{x}: %{y:.1%}<extra></extra>")
     return in_percent(figure)
 
 
@@ -42,10 +42,10 @@ def _finding(result: Result) -> str:
     finding = f"The vectors were fitted on {result.data.sizes['example']} tables that are never steered."
     if not (chosen := result.provenance.get("chosen")):
         return finding
-    layers, lead = layer_span(range(chosen["layers"][0], chosen["layers"][-1] + 1)), result.data["tried_lead"].max()
+    layers, aimed = layer_span(range(chosen["layers"][0], chosen["layers"][-1] + 1)), result.data["tried_aimed"].max()
     finding += (
         f" On excerpts of {chosen['trials']} of them, the best setting tried was {layers} at alpha "
-        f"{chosen['alpha']:g}. The probability of the value aimed at, less that of all third columns, was {lead:.0%}."
+        f"{chosen['alpha']:g}. The probability of the value aimed at was {aimed:.0%}."
     )
     for reason, count in Counter(chosen["excluded"].values()).items():
         finding += f" The search passed over {count}, because {reason}."
