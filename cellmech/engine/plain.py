@@ -107,7 +107,8 @@ def _pass(trace: Trace, readers: Sequence[Hook], routed: Callable[[str, int, Ten
         model.hooks(fwd_hooks=[(name, reader) for name, reader in readers if name in known]),
         adapter.routing(route),
     ):
-        return adapter.forward(torch.tensor([trace.tokens], device=adapter.device))[0, -1].float().clone()
+        logits = adapter.forward(torch.tensor([trace.tokens], device=adapter.device))
+    return logits[0, -1].to(adapter.device, torch.float32, copy=True)
 
 
 class PlainPatterns:

@@ -27,7 +27,7 @@ STEPS = {
     "untied": "column-mechanism coordinate-heads stages-column-swap mover-bands steering column-circuit",
 }
 SIZES = {
-    "tied": {"tables": 6, "swap_pairs": 2, "stage_two": (1, 1)},
+    "tied": {"tables": 8, "swap_pairs": 4, "stage_two": (1, 1)},
     "untied": {"tables": 4, "swap_pairs": 4, "stage_two": (4, 5)},
 }
 DEVICES = {"one GPU": (1, "cuda", 1), "two GPUs": (2, "auto", 2), "MPS": (0, "mps", 1)}
@@ -40,6 +40,7 @@ if not tiny.HOOKED:
 @pytest.fixture(scope="module")
 def source_of(folder_of, wired_folder):
     experts = "olmoe" if tiny.HOOKED else "granitemoe"
+    # Large weights give some pairs a gap to patch.
     tied = folder_of(experts, tie_word_embeddings=True, initializer_range=0.3)
     return {"tied": tied, "untied": wired_folder("counting")}.get
 
@@ -70,12 +71,14 @@ def on_cpu(results_of, source_of):
 @pytest.mark.parametrize(("device", "kind"), CASES)
 def test_a_study_on_a_posed_device_gives_the_cpus_results(results_of, source_of, on_cpu, device, kind):
     gpus, name, devices = DEVICES[device]
+    # First, so that no library is imported while CUDA seems to be there.
+    results = on_cpu(kind)
     with posing(gpus):
         model = cm.load_model(source_of(kind), device=name)
         used = {next(block.parameters()).device for block in model.blocks}
         assert len(used) == devices and torch.device("cpu") not in used
         found = results_of(model, kind)
-    for step, expected in on_cpu(kind).items():
+    for step, expected in results.items():
         # t-SNE turns the least rounding into another picture.
         stable = [result.data.drop_vars("tsne", errors="ignore") for result in (found[step], expected)]
         xr.testing.assert_allclose(*stable, rtol=1e-2, atol=1e-2)
