@@ -56,7 +56,7 @@ def test_every_place_that_shows_verdicts_gives_the_command(begun, command, open_
 
     monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", lambda self: None)
     pytester.makepyfile(
-        test_mine=f"""
+        test_unrun=f"""
         from cellmech.claims import CLAIMS
         def test_claim(cellmech_verify): cellmech_verify(CLAIMS["{FILLER}"])
         def test_own(cellmech_results): cellmech_results["noise"]

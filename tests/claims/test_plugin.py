@@ -41,7 +41,7 @@ def test_a_models_analyses_run_on_demand_and_are_cached(run_pytest, pytester, fo
         counts.append(len(passes))
     (folder,) = pytester.path.glob(".pytest_cache/d/cellmech-*")
     assert [name for name, _ in cm.load_run(folder).finished()] == ["accuracy", "binding"]
-    assert counts[0] > counts[1] == 2  # Only the engine's check of a newly loaded model.
+    assert counts[0] > counts[1] == 3  # Only the checks of a newly loaded model: the engine's, and attention's.
 
 
 @pytest.mark.model

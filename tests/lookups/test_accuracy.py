@@ -22,7 +22,7 @@ def test_one_examples_many_answers_keep_to_the_budget_and_say_the_same(llama, mo
     monkeypatch.setattr(tight, "extend", watched)
     (answers,) = answer_all(tight, [asked], [runs])
     assert [one.tokens for one in answers] == [one.tokens for one in expected]
-    assert max(held) <= tight.memory < sum(one.trace.nbytes for one in expected)
+    assert max(held) <= tight.budget.memory < sum(one.trace.nbytes for one in expected)
     assert not any(one.trace.nbytes for one in answers)
 
 

@@ -40,7 +40,7 @@ def test_hits_follow_the_attended_cell_and_the_response(llama, monkeypatch):
         for cell, said in cases
     ]
     ids = [question.id for question in questions]
-    monkeypatch.setattr(attention_answers, "observe", lambda *_: [Records(ids, ids, rows)])
+    monkeypatch.setattr(attention_answers, "observe", lambda *_, reads: [Records(ids, ids, rows)])
     result = match_attention(llama, questions)
     first = result.data.sel(top=1)
     expected = {

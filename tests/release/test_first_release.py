@@ -26,6 +26,8 @@ from cellmech.study.plan import STEPS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = json.loads((FIXTURES / "version-1-names.json").read_text(encoding="utf-8"))
+# Defaults that are written otherwise, and mean the same for every released call. Each has a test of its own.
+RESTATED_DEFAULTS = {"cellmech:steer": {"alpha": "None"}}
 # The steps whose method has been corrected since.
 CORRECTED = {
     *("coordinate-heads", "multi-column-interaction", "multi-column-overlap", "steering-vectors", "steering"),
@@ -50,7 +52,13 @@ def test_every_function_takes_the_arguments_that_it_took(name):
     assert signature.bind_partial(*positional).arguments == {parameter: parameter for parameter in positional}
     signature.bind(**every)
     signature.bind(**dict.fromkeys(every.keys() - defaults.keys()))
-    assert {parameter: repr(signature.parameters[parameter].default) for parameter in defaults} == defaults
+    now = {parameter: repr(signature.parameters[parameter].default) for parameter in defaults}
+    assert now == defaults | RESTATED_DEFAULTS.get(name, {})
+
+
+def test_vectors_fitted_in_given_layers_steer_at_the_released_alpha(llama):
+    vectors = cm.fit_shift_vectors(llama, cm.generate(2, 2, 8, seed=1), [1])
+    assert cm.steer(llama, cm.generate(4, 2, 8), vectors, shifts=[-1], alphas=[], compositions=1).settings["alpha"] == 8
 
 
 @pytest.mark.parametrize("name", RELEASED["commands"])

@@ -31,7 +31,7 @@ def test_a_study_resumes_extends_and_shares_its_passes(study, tmp_path, tokens_r
     alone = sum(tokens_run)
     tokens_run.clear()
     assert study("--only", "binding,alignment", out=tmp_path / "shared")[0] == 0
-    assert sum(tokens_run) == alone
+    assert sum(tokens_run) == alone + 64  # The check of the attention readout reads 64 tokens.
 
     def extra_tokens(*more):
         tokens_run.clear()
@@ -39,7 +39,7 @@ def test_a_study_resumes_extends_and_shares_its_passes(study, tmp_path, tokens_r
         return sum(tokens_run)
 
     first, again, extended = extra_tokens(), extra_tokens(), extra_tokens("--tables", 8)
-    assert again < 400 and again < extended < first + alone
+    assert again < 400 + 64 and again < extended < first + alone
     next((tmp_path / "run" / "records" / "heads").iterdir()).write_bytes(b"PK cut short")
     extra_tokens("--tables", 8)
     study("--only", "mover-heads", "--tables", 8, out=tmp_path / "unbroken")
