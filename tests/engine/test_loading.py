@@ -74,6 +74,25 @@ def test_pickled_weights_and_unasked_remote_code_are_refused(folder_of, tmp_path
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.skipif(tiny.HOOKED, reason="needs the bridge")
+@pytest.mark.parametrize(
+    "setting", [{"architectures": ["InternLM2ForCausalLM"]}, {"original_architecture": "InternLM2ForCausalLM"}]
+)
+def test_the_name_of_an_architecture_runs_no_code_unasked(folder_of, tmp_path, setting):
+    folder = shutil.copytree(folder_of("llama"), tmp_path / "model")
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | setting))
+    (folder / "modeling_internlm2.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(cm.CellmechError, match="trust-remote-code"):
+        cm.load_model(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_family_that_transformer_lens_lacks_is_refused_by_name(folder_of):
+    with pytest.raises(cm.CellmechError, match="helium") as caught:
+        cm.load_model(folder_of("helium", head_dim=16))
+    assert "connection" not in str(caught.value)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+import transformers
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from transformers import AutoConfig, AutoTokenizer
 
@@ -112,6 +113,14 @@ def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
     return AutoTokenizer.from_pretrained(str(folder), trust_remote_code=trust_remote_code)
 
 
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def _needs_trust(name: str) -> str:
+    return f"{name} needs to run code of its own; if you trust it, pass --trust-remote-code."
+
+
 def _explain(name: str, revision: str | None, error: Exception) -> str:
     if isinstance(error, RevisionNotFoundError):
         return f"{name} has no revision {revision!r}; its page on the Hugging Face hub lists its branches and tags."
@@ -120,12 +129,29 @@ def _explain(name: str, revision: str | None, error: Exception) -> str:
     if isinstance(error, RepositoryNotFoundError | HFValidationError):
         return f"{name} is neither a folder nor a model on the Hugging Face hub; check the name."
     if "trust_remote_code" in str(error):
-        return f"{name} needs to run code of its own; if you trust it, pass --trust-remote-code."
-    cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        return _needs_trust(name)
+    cause = _cause(error)
     if isinstance(error, ImportError):
         return f"{name} needs a package that is missing ({cause}); install it."
     at = f" at revision {revision}" if revision else ""
     return f"Could not load {name}{at} ({cause}); check the name, your connection and your access."
+
+
+def _check_architecture(name: str, config: Any, trust: bool) -> None:
+    """Refuse an architecture that the bridge does not know, or for which it would run the model's own code unasked.
+
+    For one that transformers lacks, the bridge imports the folder's code, whatever it is told of trust.
+    """
+    from transformer_lens.model_bridge.sources.transformers import determine_architecture_from_hf_config
+
+    try:
+        architecture = determine_architecture_from_hf_config(config)
+    except ValueError as error:
+        remedy = "choose another model, or try a newer transformer-lens"
+        raise ModelError(f"{name} is a {config.model_type} model, which TransformerLens lacks; {remedy}.") from error
+    # The two libraries spell some names, such as MPT's, in different case.
+    if not trust and architecture.lower() not in map(str.lower, transformers.__all__):
+        raise ModelError(_needs_trust(name))
 
 
 def _load_bridge(checkpoint: Checkpoint, config: Any, device: str, gpus: int, dtype: torch.dtype, trust: bool) -> Model:
@@ -135,11 +161,19 @@ def _load_bridge(checkpoint: Checkpoint, config: Any, device: str, gpus: int, dt
         place = "balanced" if gpus > 1 else device
         loaded = load_language_model(checkpoint, config, dtype=dtype, device_map=place, trust_remote_code=trust)
         options = {"hf_model": loaded, "tokenizer": _tokenizer(checkpoint, trust)}
+        config = loaded.config
     elif gpus > 1:
         options = {"dtype": dtype, "n_devices": gpus}
     else:
         options = {"dtype": dtype, "device": device}
-    return TransformerBridge.boot_transformers(str(checkpoint.folder), **options, trust_remote_code=trust)
+    _check_architecture(checkpoint.name, config, trust)
+    try:
+        return TransformerBridge.boot_transformers(str(checkpoint.folder), **options, trust_remote_code=trust)
+    except Exception as error:
+        if not is_quantised(config):
+            raise
+        cause = f"TransformerLens cannot take the quantised weights of {checkpoint.name} ({_cause(error)})"
+        raise ModelError(f"{cause}; use the unquantised model.") from error
 
 
 def _refuse_for_hooked(config: Any, dtype: torch.dtype) -> None:
