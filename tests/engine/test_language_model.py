@@ -62,6 +62,36 @@ def test_an_adapters_folder_gives_the_adapted_model(folder_of, tmp_path, targets
     assert (describe(model)["name"], describe(model)["base"]) == (str(tmp_path), base)
 
 
+@bridge_only
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize(
+    ("family", "target"),
+    [("gpt2", "c_attn"), ("gpt_neox", "query_key_value"), ("phi3", "qkv_proj"), ("phi3", "gate_up_proj")],
+)
+def test_an_adapter_on_a_fused_projection_is_refused_until_it_is_merged(folder_of, family, target):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    def boot(hf):
+        return TransformerBridge.boot_transformers(folder_of(family), hf_model=hf)
+
+    with pytest.raises(cm.CellmechError, match="unmerged adapter"):
+        Runner(boot(adapted(folder_of(family), [target]).get_base_model()))
+    reference = adapted(folder_of(family), [target])
+    expected = reference(torch.tensor([IDS])).logits[0, -1].detach()
+    reference.merge_adapter()
+    runner = Runner(boot(reference.get_base_model()))
+    assert_close(runner.logits(runner.run([Run(IDS)]))[0], expected, atol=2e-4, rtol=0)
+
+
+@bridge_only
+def test_a_quantised_fused_projection_is_refused_with_its_remedy(folder_of, tmp_path):
+    pytest.importorskip("bitsandbytes")
+    options = {"quantization_config": transformers.BitsAndBytesConfig(load_in_8bit=True), "device_map": "cpu"}
+    folder = tiny.save(transformers.AutoModelForCausalLM.from_pretrained(folder_of("gpt_neox"), **options), tmp_path)
+    with pytest.raises(cm.CellmechError, match="use the unquantised model"):
+        cm.load_model(folder, device="cpu")
+
+
 def test_an_adapter_for_another_model_is_refused(folder_of, tmp_path):
     adapted(folder_of("llama"), ["q_proj"]).save_pretrained(tmp_path)
     file = tmp_path / "adapter_config.json"

@@ -220,6 +220,17 @@ def test_a_users_hook_refuses_only_the_readout_that_would_not_see_it(folder_of):
     assert finding(adapter_for(model), "contribution").status == "right"
 
 
+@pytest.mark.skipif(tiny.HOOKED, reason="needs the bridge")
+@pytest.mark.filterwarnings("ignore:.*never fired")
+@pytest.mark.parametrize(
+    "point", ["attn.o.hook_out", "ln1_post.hook_in", "ln1_post.hook_scale", "ln1_post.hook_normalized"]
+)
+def test_a_users_hook_anywhere_after_the_heads_refuses_contributions(model_of, point):
+    model = model_of("gemma2")
+    with model.hooks(fwd_hooks=[(f"blocks.1.{point}", lambda activation, hook: 2 * activation)]):
+        assert f"your hook on blocks.1.{point}" in finding(adapter_for(model), "contribution").reason
+
+
 @pytest.mark.filterwarnings("ignore:Using one slow pass")
 @pytest.mark.parametrize(
     ("breaking", "lost", "kept"),

@@ -13,9 +13,10 @@ from cellmech.engine.backends import lengths
 from cellmech.engine.backends.adapter import Adapter, Blocks, Mixer, Model, NotPackable, forwards_replaced
 from cellmech.engine.packing.block_calls import block_calls
 from cellmech.engine.packing.cpu_kernels import cpu_forwards
-from cellmech.engine.packing.fused_projections import fused_forward, interleaved_groups
+from cellmech.engine.packing.fused_projections import fused_forward, fused_projections, interleaved_groups
 from cellmech.engine.packing.interface import handing_over, uses_interface
 from cellmech.engine.sites import SITES, Part
+from cellmech.errors import ModelError
 
 Forwards = list[tuple[nn.Module, Callable[..., Any]]]
 
@@ -28,6 +29,16 @@ class BridgeAdapter(Adapter):
         self.config = model.original_model.config.get_text_config()
         self._latent = hasattr(self.config, "kv_lora_rank")
         self._regimes = cache(partial(lengths.rotation_regime, self.config))
+        self._refuse_dropped_adapters()
+
+    def _refuse_dropped_adapters(self) -> None:
+        """The bridge splits the stored weight of a fused projection, so its own pass lacks any adapter on that."""
+        for block in self.model.blocks:
+            if any(hasattr(fused, "base_layer") and not fused.merged for fused in fused_projections(block)):
+                raise ModelError(
+                    "TransformerLens leaves out this model's unmerged adapter on a fused projection; "
+                    "merge it first, or give the adapter's folder to cm.load_model."
+                )
 
     @property
     def length_limits(self) -> list[int]:

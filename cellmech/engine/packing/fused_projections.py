@@ -1,12 +1,21 @@
 """The bridge splits a fused projection into q, k and v, and leaves the fused one unusable. This joins them again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
+
+
+def fused_projections(block: Any) -> Iterator[Any]:
+    """Yield the modules of a block that the bridge has split: q, k and v in one, and the MLP's gate and input."""
+    attention, mlp = (block._modules.get(name) for name in ("attn", "mlp"))
+    if attention is not None and "qkv" in attention.submodules:
+        yield attention.submodules["qkv"].original_component
+    if name := getattr(mlp, "fused_attr", None):
+        yield getattr(mlp.original_component, name, None)
 
 
 def _joined(attention: Any, groups: int, normed: Tensor) -> Tensor:

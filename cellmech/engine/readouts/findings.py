@@ -56,7 +56,10 @@ READOUTS = {
         "what the blocks add to the residual stream",
         Adapter.require_heads,
         built_on="attention",
-        bypasses=("attn.hook_z", "attn.hook_result", "attn.hook_out", "hook_attn_out"),
+        bypasses=(
+            *("attn.hook_z", "attn.hook_result", "attn.o.hook_out", "attn.hook_out", "hook_attn_out"),
+            *("ln1_post.hook_in", "ln1_post.hook_scale", "ln1_post.hook_normalized"),
+        ),
     ),
     "rotation": Readout(checks.check_rotation, "the model's own queries, keys and scores", _require_rope),
     "routing": Readout(checks.check_routing, "what the experts are given", _require_experts),
