@@ -8,6 +8,7 @@ import tiny
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from safetensors.torch import load_file, save_file
 
 import cellmech as cm
 from cellmech.engine.backends import checkpoints
@@ -104,3 +105,12 @@ def test_a_family_that_transformer_lens_lacks_is_refused_by_name(folder_of):
 def test_bad_options_name_the_remedy(folder_of, options, message):
     with pytest.raises(cm.CellmechError, match=message):
         cm.load_model(folder_of("llama"), **options)
+
+
+def test_a_checkpoint_that_lacks_a_tensor_is_refused(folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("llama"), tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    del tensors["model.layers.1.mlp.up_proj.weight"]
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    with pytest.raises(cm.CellmechError, match=r"lacks 1 of its tensors, such as model\.layers\.1\.mlp\.up_proj"):
+        cm.load_model(folder)

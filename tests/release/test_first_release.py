@@ -32,10 +32,10 @@ RESTATED_DEFAULTS = {"cellmech:steer": {"alpha": "None"}}
 CORRECTED = {
     *("coordinate-heads", "multi-column-interaction", "multi-column-overlap", "steering-vectors", "steering"),
     *("row-ablation", "column-ablation", "multi-row-ablation", "multi-row-overlap"),
-    *("row-index-patching", "column-index-patching"),
+    *("row-index-patching", "column-index-patching", "attention-dynamics"),
 }
 # The steps whose results stand, but whose records lack a measure that a corrected method needs.
-EXTENDED = {"attention-dynamics", *(f"{axis}-index{at}-heads" for axis in ("row", "column") for at in ("", "-cell"))}
+EXTENDED = {f"{axis}-index{at}-heads" for axis in ("row", "column") for at in ("", "-cell")}
 
 
 @pytest.mark.parametrize("name", RELEASED["names"])

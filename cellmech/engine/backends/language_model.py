@@ -1,9 +1,12 @@
 """A checkpoint as a plain causal language model of transformers: without its vision tower, and with its adapter."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
@@ -30,6 +33,25 @@ def check_causal(name: str, config: Any) -> None:
     decoder = usual if has_vision_tower(config) else kind
     if config.is_encoder_decoder or not decoder.endswith(("ForCausalLM", "GPT2LMHeadModel")):
         raise ModelError(f"{name} is a {kind}, not a causal decoder; choose a model such as a Llama.")
+
+
+@contextmanager
+def refusing_missing_weights(name: str) -> Iterator[None]:
+    """Within the block, loading a checkpoint that lacks a tensor is an error. transformers would draw it at random.
+
+    The bridge calls `from_pretrained` itself, and passes on no report of what was loaded.
+    """
+    load = PreTrainedModel.from_pretrained.__func__
+
+    def load_whole(cls: type, *arguments: Any, **options: Any) -> Any:
+        model, report = load(cls, *arguments, **options, output_loading_info=True)
+        if missing := sorted(report["missing_keys"]):
+            lacks = f"{name} lacks {len(missing)} of its tensors, such as {missing[0]}"
+            raise ModelError(f"{lacks}; save or download it again, whole.")
+        return model
+
+    with patch.object(PreTrainedModel, "from_pretrained", classmethod(load_whole)):
+        yield
 
 
 def load_language_model(checkpoint: Checkpoint, config: Any, **options: Any) -> Any:

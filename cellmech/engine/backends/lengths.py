@@ -8,7 +8,7 @@ _NAMES_A_LENGTH = re.compile("window|chunk_size|position_embeddings|floor_scale|
 
 def length_limits(config: Any) -> list[int]:
     """List the settings that may be a number of tokens, past which a prompt is treated otherwise."""
-    settings = vars(config).items()
+    settings = [*vars(config).items(), *(getattr(config, "rope_parameters", None) or {}).items()]
     return [value for name, value in settings if type(value) is int and value > 0 and _NAMES_A_LENGTH.search(name)]
 
 

@@ -16,7 +16,13 @@ from transformers import AutoConfig, AutoTokenizer
 
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.checkpoints import Checkpoint, find_checkpoint
-from cellmech.engine.backends.language_model import check_causal, has_vision_tower, is_quantised, load_language_model
+from cellmech.engine.backends.language_model import (
+    check_causal,
+    has_vision_tower,
+    is_quantised,
+    load_language_model,
+    refusing_missing_weights,
+)
 from cellmech.errors import CellmechError, ModelError, check_choice
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -62,7 +68,8 @@ def load_model(
                 raise ModelError(f"{name} works only in {required}; leave the dtype out.")
             precision = DTYPES[required]
         load = _load_hooked if has_hooked else _load_bridge
-        model = load(checkpoint, config, device, gpus, precision, trust_remote_code)
+        with refusing_missing_weights(name):
+            model = load(checkpoint, config, device, gpus, precision, trust_remote_code)
     except CellmechError:
         raise
     except Exception as error:

@@ -42,7 +42,12 @@ def _masking_cost(load: Load) -> float:
 
 STEPS = [
     question_step(
-        "attention-dynamics", "Where does attention go?", on_all_questions(measure_attention), cost=free, turn=220
+        "attention-dynamics",
+        "Where does attention go?",
+        on_all_questions(measure_attention),
+        cost=free,
+        turn=220,
+        revision=2,
     ),
     question_step(
         "attention-case", "One question, layer by layer", _case, cost=free, turn=220, needs=("attention-dynamics",)

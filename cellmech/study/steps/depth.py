@@ -19,6 +19,12 @@ def _depth_cost(load: Load) -> float:
 
 STEPS = [
     question_step(
-        "effective-depth", "When is the prediction settled?", _depth, cost=_depth_cost, turn=240, note=maths_note
+        "effective-depth",
+        "When is the prediction settled?",
+        _depth,
+        cost=_depth_cost,
+        turn=240,
+        note=maths_note,
+        revision=2,
     )
 ]

@@ -46,7 +46,12 @@ STEPS = [
         paper=CLOSER_LOOK,
     ),
     question_step(
-        "table-heads", "Which heads carry the table?", on_all_questions(rank_table_heads), cost=free, turn=230
+        "table-heads",
+        "Which heads carry the table?",
+        on_all_questions(rank_table_heads),
+        cost=free,
+        turn=230,
+        revision=2,
     ),
     question_step(
         "retrieval-overlap",
