@@ -2,14 +2,16 @@ import numpy as np
 import oracle
 import pytest
 import torch
+import xarray as xr
+from scipy.stats import ttest_1samp
 from support.steering import slots
 
 import cellmech as cm
-from cellmech.analyses.lookups.steering_search import _around, _trial
+from cellmech.analyses.lookups.steering_search import _around, _best, _reliably_positive, _trial
 from cellmech.tasks.lookup import Lookup
 
 
-def test_the_setting_chosen_is_the_one_that_transformers_finds_best(llama, reference_of):
+def test_the_settings_tried_score_as_in_transformers(llama, reference_of):
     table = cm.Table(list("nabcde"), [["Ann", "cat", "Oslo", "fig", "red", "May"], ["Bo", *"vwxyz"]])
     example = Lookup("0", table, (0,), (2,))
     vectors = cm.fit_shift_vectors(llama, [example], largest=4)
@@ -27,7 +29,7 @@ def test_the_setting_chosen_is_the_one_that_transformers_finds_best(llama, refer
     expected = [probability(range(first, last + 1), alpha) for first, last, alpha in zip(*tried, strict=True)]
     assert data["tried_aimed"].values.tolist() == pytest.approx(expected, rel=1e-4)
     chosen = vectors.provenance["chosen"]
-    assert probability(chosen["layers"], chosen["alpha"]) == pytest.approx(max(expected), rel=1e-5)
+    assert probability(chosen["layers"], chosen["alpha"]) == pytest.approx(expected[chosen["index"]], rel=1e-5)
 
     steered = cm.steer(llama, cm.generate(4, 2, 8), vectors, shifts=[-1], alphas=[], compositions=1)
     assert (steered.settings["layers"], steered.settings["alpha"]) == (chosen["layers"], chosen["alpha"])
@@ -37,6 +39,20 @@ def test_the_setting_chosen_is_the_one_that_transformers_finds_best(llama, refer
 def test_no_trial_aims_at_an_edge_where_overshooting_would_look_right(shift):
     lookup = _trial(cm.generate(1, 5, 9)[0], shift).lookup
     assert lookup.table.shape == (2, 6) and lookup.cell[1] + shift in (2, 3, 4)
+
+
+def test_a_setting_that_only_spoils_the_answer_never_wins():
+    def best(pushes):
+        tried = {"aimed": [0.0, 0.3, 0.2], "asked": [0.9, 0.1, 0.5], "pushes": pushes}
+        return _best(xr.Dataset({name: ("setting", values) for name, values in tried.items()}))
+
+    assert (best([True, False, True]), best([True, True, True]), best([False, False, False])) == (2, 1, 0)
+
+
+def test_a_push_is_reliable_where_scipys_t_test_says_so():
+    values = np.random.default_rng(0).normal(1, 1, (5, 50))
+    expected = ttest_1samp(values, 0, alternative="greater").pvalue < 0.025
+    assert 0 < expected.sum() < 50 and (_reliably_positive(values) == expected).all()
 
 
 def test_each_layer_of_the_best_band_is_tried_alone_and_the_band_with_its_better_neighbour():

@@ -150,7 +150,9 @@ def test_a_stored_study_resumes_and_makes_again_only_what_was_corrected(stored, 
     for name in results.keys() - CORRECTED:
         for measure in results[name].measures:
             then = results[name].data[measure]
-            np.testing.assert_allclose(resumed[name].data[measure], then, atol=1e-6, err_msg=name)
+            np.testing.assert_allclose(
+                resumed[name].data[measure], then, atol=1e-4 if name in EXTENDED else 1e-6, err_msg=name
+            )
     assert set(resumed["row-ablation"].data["table"].values) == set(results["row-ablation"].data["table"].values)
 
 

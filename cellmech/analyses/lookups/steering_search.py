@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from scipy.stats import t
 from torch import Tensor
 
 from cellmech.analyses.lookups.header_slots import add_at_slots, header_slots
@@ -54,16 +55,17 @@ class _Trial:
 
 @dataclass(frozen=True)
 class _Prepared:
-    """This holds a tokenised trial, and the first tokens of the values in its row: that `aimed` at, those on the
-    same `side` of the one asked for, and the `rest`.
+    """This holds a tokenised trial, and the first tokens of the values in its row: that `asked` for, that `aimed`
+    at, those on the aimed `side` of the one asked for, and those on the `opposite` side.
     """
 
     tokens: Tokens
     slots: list[int]
     shift: int
+    asked: int
     aimed: int
     side: list[int]
-    rest: list[int]
+    opposite: list[int]
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -95,9 +97,9 @@ def _prepare(encoder: Encoder, trial: _Trial) -> _Prepared:
     if list(first.values()).count(first[aimed]) > 1:
         raise Excluded("the value aimed at starts like another in its row")
     side = {token for own, token in first.items() if (own - column) * trial.shift > 0} - {first[column]}
-    rest = set(first.values()) - side
+    opposite = set(first.values()) - side - {first[column]}
     slots = header_slots(tokens, column)
-    return _Prepared(tokens, slots, trial.shift, first[aimed], sorted(side), sorted(rest))
+    return _Prepared(tokens, slots, trial.shift, first[column], first[aimed], sorted(side), sorted(opposite))
 
 
 def _first_trials(encoder: Encoder, examples: Sequence[Lookup], count: int) -> list[_Trial]:
@@ -118,8 +120,8 @@ def _try(
 ) -> xr.Dataset:
     """Steer every trial under each setting, and give the means over the trials.
 
-    `lean` is the gain in the log-odds that the answer lies on the side aimed at. `aimed` is the probability of
-    the value aimed at.
+    `lean` is the gain in the log-odds that the answer lies on the side aimed at. `aimed` and `asked` are the
+    probabilities of those two values. `pushes` says whether the side aimed at reliably gains on the opposite one.
     """
     runner = analysis.runner
 
@@ -130,10 +132,14 @@ def _try(
             edits = add_at_slots(item.slots, layers, alpha * item.shift * unit[list(layers)])
             runs.append(Run(clean.tokens, edits, clean))
         logits = runner.logits([clean, *runner.run(runs)])
-        odds = logits[:, item.side].logsumexp(-1) - logits[:, item.rest].logsumexp(-1)
-        return {"lean": odds[1:] - odds[0], "aimed": logits[1:].softmax(-1)[:, item.aimed]}
+        side, probability = logits[:, item.side].logsumexp(-1), logits[1:].softmax(-1)
+        odds = side - logits[:, [item.asked, *item.opposite]].logsumexp(-1)
+        # In a narrow table, the value asked for may be all that lies opposite.
+        contrast = side - logits[:, item.opposite or [item.asked]].logsumexp(-1)
+        gains = {"lean": odds[1:] - odds[0], "push": contrast[1:] - contrast[0]}
+        return gains | {"aimed": probability[:, item.aimed], "asked": probability[:, item.asked]}
 
-    records = analysis.with_settings(tried=settings, measures=("lean", "aimed")).map(
+    records = analysis.with_settings(tried=settings, measures=("lean", "push", "aimed", "asked")).map(
         trials, lambda trial: _prepare(analysis.encoder, trial), lambda batch: list(map(measure_one, batch)), traces=4
     )
     labels = {
@@ -142,7 +148,24 @@ def _try(
         "alpha": ("setting", [setting.alpha for setting in settings]),
     }
     means = {name: ("setting", np.mean([row[name] for row in records.rows], axis=0)) for name in records.rows[0]}
-    return xr.Dataset(labels | means)
+    pushes = _reliably_positive(np.array([row["push"] for row in records.rows]))
+    return xr.Dataset(labels | means | {"pushes": ("setting", pushes)})
+
+
+def _reliably_positive(values: Float[np.ndarray, "trial setting"]) -> Bool[np.ndarray, " setting"]:
+    """Say for each setting whether the 95% t interval of its mean lies above 0. A single trial goes by its sign."""
+    count = len(values)
+    margin = t.ppf(0.975, count - 1) * values.std(0, ddof=1) / np.sqrt(count) if count > 1 else 0
+    return values.mean(0) > margin
+
+
+def _best(tried: xr.Dataset) -> int:
+    """Pick the setting in which the value aimed at is most probable, of those that push the answer the right way.
+
+    Spoiling the answer raises that probability too, but pushes no way. If none pushes, the most harmless is picked.
+    """
+    score = tried["aimed"].where(tried["pushes"]) if tried["pushes"].any() else tried["asked"]
+    return int(np.nanargmax(score))
 
 
 def _around(bands: list[tuple[int, ...]], lean: np.ndarray) -> list[Setting]:
@@ -164,9 +187,8 @@ def choose_setting(
 ) -> tuple[dict[str, xr.DataArray], dict[str, Any]]:
     """Choose the layers and alpha for `unit`, a vector for every layer, on excerpts of `count` of the examples.
 
-    A scan finds the band of layers in which the header is read. In and beside it, the setting wins in which the
-    value aimed at is most probable. Stray answers are left to the claims, since a penalty for them would favour a
-    setting that does nothing. The function returns what was tried, as variables, and a note of the choice.
+    A scan finds the band of layers in which the header is read. Then settings in and beside it are tried. The
+    function returns what was tried, as variables, and a note of the choice.
     """
     analysis = Analysis(model, "steering-search", unit=digest(unit.numpy()))
     trials = _first_trials(analysis.encoder, examples, count)
@@ -175,9 +197,11 @@ def choose_setting(
     scanned = _try(analysis, trials, unit, [Setting(band, SCAN_ALPHA) for band in bands])
     settings = _around(bands, scanned["lean"].to_numpy())
     tried = _try(analysis, trials, unit, settings)
-    layers, alpha = settings[int(tried["aimed"].to_numpy().argmax())]
+    best = _best(tried)
+    layers, alpha = settings[best]
 
     variables = {f"scan_{name}": scanned[name].rename(setting="band") for name in ("first_layer", "last_layer", "lean")}
     variables |= {f"tried_{name}": tried[name] for name in ("first_layer", "last_layer", "alpha", "aimed")}
     used = len(trials) - len(analysis.excluded)
-    return variables, {"layers": layers, "alpha": alpha, "trials": used, "excluded": analysis.excluded}
+    chosen = {"layers": layers, "alpha": alpha, "index": best, "pushes": bool(tried["pushes"][best])}
+    return variables, chosen | {"trials": used, "excluded": analysis.excluded}

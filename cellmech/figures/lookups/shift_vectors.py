@@ -20,10 +20,10 @@ def _scan(data: xr.Dataset) -> go.Figure:
     return figure.add_bar(x=_spans(data, "scan"), y=data["scan_lean"], hovertemplate="%{x}: %{y:.2f}<extra></extra>")
 
 
-def _choice(data: xr.Dataset) -> go.Figure:
+def _choice(data: xr.Dataset, chosen: int) -> go.Figure:
     aimed = data["tried_aimed"].to_numpy()
     colours = ["#bbb"] * len(aimed)
-    colours[aimed.argmax()] = COLOURS[1]
+    colours[chosen] = COLOURS[1]
     settings = zip(_spans(data, "tried"), data["tried_alpha"].to_numpy(), strict=True)
     labels = [f"{span}<br>alpha {alpha:g}" for span, alpha in settings]
     figure = canvas("The settings tried; the chosen one is coloured", y="probability of the value aimed at", height=320)
@@ -35,18 +35,25 @@ def _figures(result: Result) -> dict[str, go.Figure]:
     norm = heatmap(result.data, "norm", "distance", "layer", "Length of each shift vector", centred=False)
     if "chosen" not in result.provenance:
         return {"norm": norm}
-    return {"choice": _choice(result.data), "scan": _scan(result.data), "norm": norm}
+    return {
+        "choice": _choice(result.data, result.provenance["chosen"]["index"]),
+        "scan": _scan(result.data),
+        "norm": norm,
+    }
 
 
 def _finding(result: Result) -> str:
     finding = f"The vectors were fitted on {result.data.sizes['example']} tables that are never steered."
     if not (chosen := result.provenance.get("chosen")):
         return finding
-    layers, aimed = layer_span(range(chosen["layers"][0], chosen["layers"][-1] + 1)), result.data["tried_aimed"].max()
+    layers = layer_span(range(chosen["layers"][0], chosen["layers"][-1] + 1))
+    aimed = float(result.data["tried_aimed"][chosen["index"]])
     finding += (
         f" On excerpts of {chosen['trials']} of them, the best setting tried was {layers} at alpha "
         f"{chosen['alpha']:g}. The probability of the value aimed at was {aimed:.0%}."
     )
+    if not chosen["pushes"]:
+        finding += " No setting pushed the answer towards the side aimed at, so this is the most harmless one."
     for reason, count in Counter(chosen["excluded"].values()).items():
         finding += f" The search passed over {count}, because {reason}."
     return finding
