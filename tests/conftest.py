@@ -28,9 +28,9 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        # The whole study is too costly to repeat, and each of its analyses has tests of its own.
+        # Whole studies, the matrix's among them, are too costly to repeat, and each analysis has tests of its own.
         uses = set(item.fixturenames)
-        if uses & {"folder_of", "wired_folder", "trained"} and not uses & {"open_page", "random_study"}:
+        if uses & {"folder_of", "wired_folder", "trained"} and not uses & {"open_page", "random_study", "study_of"}:
             item.add_marker("model")
         if uses & {"trained", "random_study"} or item.name in SLOW_RELEASE_TESTS:
             item.add_marker("slow")

@@ -3,7 +3,11 @@
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from _thread import interrupt_main
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import Timer
+from typing import Any
 
 import typer
 
@@ -35,6 +39,24 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+@contextmanager
+def _hearing_ctrl_c() -> Iterator[None]:
+    """Within the block, a Ctrl-C that lands in a finaliser is raised again, where Python would print and drop it."""
+    usual = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if issubclass(unraisable.exc_type, KeyboardInterrupt):
+            Timer(0.01, interrupt_main).start()
+        else:
+            usual(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command, and gives its exit status. A user's mistake is one line on stderr."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -42,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _hearing_ctrl_c():
         warnings.showwarning = _show_warning
         try:
             return app(arguments, prog_name="cellmech", standalone_mode=False) or 0

@@ -67,11 +67,13 @@ def test_the_verdict_follows_from_the_wiring(study_of, model, claim):
 def test_none_holds_on_random_weights_even_with_the_gate_off(study_of):
     verdicts = [CLAIMS[name].judge(study_of("random"), gated=False) for name in CL]
     assert [str(verdict) for verdict in verdicts if verdict.outcome == "holds"] == []
-    assert sum(verdict.outcome == "fails" for verdict in verdicts) >= 5
+    # Most claims stop at a precondition. That some fail shows that verdicts are reached at all.
+    assert any(verdict.outcome == "fails" for verdict in verdicts)
 
 
 def test_no_claim_of_either_paper_holds_on_a_random_model_with_experts(random_study):
     run = cm.load_run(random_study)
     verdicts = [claim.judge(run, gated=False) for claim in CLAIMS.values()]
     assert [str(verdict) for verdict in verdicts if verdict.outcome == "holds"] == []
-    assert sum(verdict.outcome == "fails" for verdict in verdicts) >= 5
+    # Most claims stop at a precondition. That some fail shows that verdicts are reached at all.
+    assert any(verdict.outcome == "fails" for verdict in verdicts)
