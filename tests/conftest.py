@@ -12,9 +12,6 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
-# The program against the first release is never edited, so its slow tests are named here.
-SLOW_RELEASE_TESTS = {"test_a_stored_study_resumes_and_computes_nothing_again"}
-
 
 def pytest_generate_tests(metafunc):
     """A test that takes `architecture` runs on each one that the installed TransformerLens can load."""
@@ -32,7 +29,7 @@ def pytest_collection_modifyitems(items):
         uses = set(item.fixturenames)
         if uses & {"folder_of", "wired_folder", "trained"} and not uses & {"open_page", "random_study", "study_of"}:
             item.add_marker("model")
-        if uses & {"trained", "random_study"} or item.name in SLOW_RELEASE_TESTS:
+        if uses & {"trained", "random_study"}:
             item.add_marker("slow")
 
 

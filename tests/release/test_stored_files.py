@@ -18,21 +18,40 @@ from cellmech.results.saved_run import OLDER_RULES
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(FIXTURES / "version-1.tar.xz") as archive:
+def unpacked(version, folder):
+    with tarfile.open(FIXTURES / f"version-{version}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 
 
-def test_every_kind_of_result_opens_whole_and_draws(stored):
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return unpacked(1, tmp_path_factory.mktemp("stored"))
+
+
+def kinds_that_open_whole_and_draw(folder):
     kinds = set()
-    for path in stored.rglob("*.nc"):
+    for path in folder.rglob("*.nc"):
         result = cm.load_result(path)
         xr.testing.assert_equal(result.data, xr.load_dataset(path))
         assert all(figure.data for figure in result.figures().values()) and len(result.to_frame()), path.name
         kinds.add(result.kind)
+    return kinds
+
+
+def test_a_study_of_format_2_opens_with_its_split_stages_and_mechanism(tmp_path, command):
+    assert "mechanism" in kinds_that_open_whole_and_draw(unpacked(2, tmp_path))
+    run = cm.load_run(tmp_path / "study")
+    assert run.chosen("mover-heads").tables == set(run.manifest["split"]["choosing"])
+    assert run.stages.locating == range(4, 6) and run["row-mechanism"].provenance["mechanism"] == "position"
+    assert command("report", run.folder)[0] == 0
+    now = {verdict["name"]: verdict for verdict in json.loads(command("claims", run.folder, "--format", "json")[1])}
+    for verdict in json.loads((tmp_path / "claims.json").read_text()):
+        assert set(verdict) <= set(now[verdict["name"]]) and now[verdict["name"]]["status"] == verdict["status"]
+
+
+def test_every_kind_of_result_opens_whole_and_draws(stored):
+    kinds = kinds_that_open_whole_and_draw(stored)
     released = json.loads((FIXTURES / "version-1-names.json").read_text())["kinds"]
     assert kinds == set(released) and kinds <= set(VIEWS)
 

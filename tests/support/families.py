@@ -47,7 +47,7 @@ FAMILIES = {
     "gemma3": Family("Gemma 3", "alternating windows with two RoPEs, norms after attention"),
     "cohere": Family("Cohere", "parallel blocks, a logit scale"),
     "cohere2": Family("Cohere 2", "alternating windows, layers without rotation"),
-    "olmo2": Family("OLMo 2", "norms after attention"),
+    "olmo2": Family("OLMo 2", "norms after attention", trained="OLMo-2-1B"),
     "olmo3": Family("OLMo 3", "alternating windows, norms after attention", hooked=FAST),
     "olmoe": Family("OLMoE", "experts, norms across all heads", hooked=FAST),
     "granitemoe": Family("Granite MoE", "experts, multipliers throughout", trained="Granite 3.1 1B-A400M"),
