@@ -78,9 +78,7 @@ def test_more_tables_do_not_help_an_estimate_on_its_threshold():
     assert claim_that(Check("a count", Interval(0, 0, 2), "above", 0)).judge(ABLE).outlook.helps is None
 
 
-@pytest.mark.parametrize(
-    ("presupposed", "helps"), [((below, 0.1), False), ((below, 0.7), False), ((above, 0.7), True)], ids=str
-)
+@pytest.mark.parametrize(("presupposed", "helps"), [((below, 0.1), False), ((below, 0.7), False), ((above, 0.7), True)])
 def test_a_claim_is_only_as_hopeful_as_the_one_that_it_presupposes(presupposed, helps):
     check, threshold = presupposed
     mine = claim_that(above("x", SEVEN_OF_EIGHT, 0.1), presupposes=claim_that(check("y", SEVEN_OF_EIGHT, threshold)))
