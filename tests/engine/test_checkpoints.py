@@ -8,6 +8,7 @@ import torch
 from huggingface_hub import constants
 
 import cellmech as cm
+from cellmech.engine.backends import checkpoints
 from cellmech.engine.backends.models import checksum, describe, encoder_for
 from cellmech.results.commands import study_command
 
@@ -40,6 +41,16 @@ def test_a_revision_gives_its_weights_its_tokenizer_and_its_commit(hub, referenc
     assert (describe(model)["name"], describe(model)["revision"]) == (NAME, commit)
     own = tiny.tokenizer("sentencepiece" if seed else "byte-level")
     assert list(encoder_for(model).encode("What is the").ids) == own("What is the")["input_ids"]
+
+
+def test_a_mirror_whose_listing_is_ahead_of_its_files_gives_the_commit_that_it_holds(hub, monkeypatch):
+    download = checkpoints.snapshot_download
+
+    def from_the_mirror(name, revision, **options):
+        return download(name, revision=revision or "f" * 40, **options)
+
+    monkeypatch.setattr(checkpoints, "snapshot_download", from_the_mirror)
+    assert checkpoints.find_checkpoint(NAME).commit == MAIN
 
 
 def test_provenance_keeps_its_commit_when_main_moves_on(hub):

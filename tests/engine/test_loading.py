@@ -48,7 +48,7 @@ def test_a_model_that_cannot_be_fetched_gets_one_line(monkeypatch, error, messag
     def refuse(*arguments, **options):
         raise error
 
-    monkeypatch.setattr(checkpoints, "snapshot_download", refuse)
+    monkeypatch.setattr(checkpoints, "hf_hub_download", refuse)
     with pytest.raises(cm.CellmechError, match=message) as caught:
         cm.load_model("someone/model")
     assert "\n" not in str(caught.value)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
 from jaxtyping import Float
 from safetensors import safe_open
 from torch import Tensor
@@ -53,6 +54,17 @@ def _download(name: str, revision: str | None, files: list[str]) -> Path:
     return Path(snapshot_download(name, revision=revision, allow_patterns=files, ignore_patterns=["*/*"]))
 
 
+def _commit_of(name: str, revision: str | None) -> str | None:
+    """Name the commit that transformers would load: the one that serves the model's configuration.
+
+    A mirror of the hub may list a newer commit than it holds. An adapter has no such file, and keeps its revision.
+    """
+    try:
+        return Path(hf_hub_download(name, _CONFIGS[0], revision=revision)).parent.name
+    except EntryNotFoundError:
+        return revision
+
+
 def _locate(name: str, revision: str | None) -> Checkpoint:
     folder = Path(source_of(name)).expanduser()
     if folder.is_dir():
@@ -60,7 +72,7 @@ def _locate(name: str, revision: str | None) -> Checkpoint:
             raise ModelError(f"{name} is on this machine, and only a model on the hub has revisions; leave that out.")
         # TransformerLens would read a relative path such as `pythia-160m` as its alias for a model on the hub.
         return Checkpoint(name, folder.resolve())
-    folder = _download(name, revision, _CONFIGS)
+    folder = _download(name, _commit_of(name, revision), _CONFIGS)
     return Checkpoint(name, folder, folder.name, revision)
 
 
