@@ -1,5 +1,6 @@
 """Self-contained HTML pages, which fetch nothing and escape everything."""
 
+from html import escape
 from itertools import count
 from typing import Any
 
@@ -24,3 +25,9 @@ def render_page(template: str, **context: Any) -> str:
         return Markup(figure.to_html(config=_CONFIG, div_id=name, default_height=figure.layout.height, **options))
 
     return _TEMPLATES.get_template(template).render(plotly=Markup(get_plotlyjs()), plot=plot, **context)
+
+
+def framed(page: str, title: str, height: int) -> str:
+    """Puts a page in a frame, `height` rem high, which keeps its styles and scripts apart from a notebook's."""
+    frame = f'sandbox="allow-scripts allow-downloads" style="width:100%;height:{height}rem;border:0"'
+    return f'<div><iframe title="{escape(title)}" {frame} srcdoc="{escape(page)}"></iframe></div>'
