@@ -20,8 +20,10 @@ def layer_of(layout):
 @pytest.mark.skipif(not cpu_kernels._ONEDNN, reason="this torch has no oneDNN")
 @pytest.mark.parametrize("layout", ["contiguous", "transposed", "slice"])
 @pytest.mark.parametrize("rows", [1, 15, 101])
+@pytest.mark.parametrize("amd", [False, True])
 @torch.no_grad()
-def test_onednn_is_given_only_large_products_of_weights_without_gaps(layout, rows, monkeypatch):
+def test_onednn_is_given_only_large_products_of_weights_without_gaps(layout, rows, amd, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_AMD", amd)
     layer, given, product = layer_of(layout), [], torch.ops.mkldnn._linear_pointwise
 
     def watched(rows, weight, *rest):
@@ -31,7 +33,9 @@ def test_onednn_is_given_only_large_products_of_weights_without_gaps(layout, row
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", watched)
     ((_, forward),), inputs = cpu_forwards(layer), torch.randn(1, rows, 256)
     assert_close(forward(inputs), layer(inputs))
-    assert [weight.is_contiguous() or weight.T.is_contiguous() for weight in given] == ([True] if rows > 100 else [])
+    assert [weight.is_contiguous() or weight.T.is_contiguous() for weight in given] == (
+        [True] if amd and rows > 100 else []
+    )
 
 
 @torch.no_grad()

@@ -1,8 +1,8 @@
 """Faster forms of a block's matrix products on a CPU. They change nothing but the rounding.
 
-oneDNN multiplies float32 over twice as fast as torch's default on AMD processors, but loses on small products and on
-weights that are slices of others, so those keep the default. It compiles a kernel for each new number of rows, which
-takes as long as running it, so rows are rounded up to a few sizes.
+oneDNN multiplies float32 over twice as fast as torch's default on AMD processors. It loses on Intel's, for which the
+default is tuned, on small products and on weights that are slices of others, so those keep the default. It compiles a
+kernel for each new number of rows, which takes as long as running it, so rows are rounded up to a few sizes.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+# An older torch cannot name the processor, and keeps its default.
+_AMD = "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
 # A call to oneDNN costs about as much as a million multiplications.
 LEAST_MULTIPLICATIONS = 1 << 21
 LEAST_WEIGHTS = 1 << 15
@@ -30,7 +32,7 @@ def _rounded(rows: int) -> int:
 
 def _onednn_is_faster(rows: Float[Tensor, "row d_in"], weight: Float[Tensor, "d_out d_in"]) -> bool:
     # oneDNN's operator has no gradient.
-    if not _ONEDNN or rows.dtype != torch.float32 or rows.requires_grad or weight.numel() < LEAST_WEIGHTS:
+    if not (_ONEDNN and _AMD) or rows.dtype != torch.float32 or rows.requires_grad or weight.numel() < LEAST_WEIGHTS:
         return False
     least_rows = 2 if weight.is_contiguous() else LEAST_ROWS_FOR_A_COPY
     return len(rows) >= least_rows and len(rows) * weight.numel() >= LEAST_MULTIPLICATIONS
@@ -92,10 +94,11 @@ def _mix_experts(
     tokens, weights = order // chosen.shape[1], weights.flatten()[order, None].to(hidden.dtype)
     total, start = torch.zeros_like(hidden), 0
     matrices = copies if copies and not torch.is_grad_enabled() else _matrices(experts)
+    through_onednn = _AMD or hidden.dtype != torch.float32
     for count, (gate_up, down) in zip(chosen.flatten().bincount().tolist(), matrices, strict=False):
         if count:
             # The spare rows are the next expert's, and are dropped again.
-            rows = slice(start, start + _rounded(count))
+            rows = slice(start, start + (_rounded(count) if through_onednn else count))
             gate, up = _product(hidden.index_select(0, tokens[rows]), gate_up).chunk(2, -1)
             output = _product(experts.act_fn(gate) * up * weights[rows], down)
             total.index_add_(0, tokens[start : start + count], output[:count])
