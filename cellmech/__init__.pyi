@@ -19,6 +19,7 @@ from .analyses.pairs.counterfactuals import counterfactuals as counterfactuals
 from .analyses.pairs.faithfulness import measure_faithfulness as measure_faithfulness
 from .analyses.pairs.head_search import search_heads as search_heads
 from .analyses.pairs.heads import patch_heads as patch_heads
+from .analyses.pairs.logit_attribution import attribute_logits as attribute_logits
 from .analyses.pairs.regions import patch_regions as patch_regions
 from .analyses.pairs.regions import show_regions as show_regions
 from .analyses.questions.attention import measure_attention as measure_attention

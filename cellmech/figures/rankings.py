@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import plotly.graph_objects as go
 
-from cellmech.figures.charts import COLOURS, View, box_heads, canvas, heatmap, in_words
+from cellmech.figures.charts import COLOURS, View, bars, box_heads, canvas, heatmap, in_words
 from cellmech.results.families import active_heads
-from cellmech.results.result import Head, Ranking, Result
+from cellmech.results.result import Head, Ranking, Result, by_score
 
 
 def family(result: Result) -> list[Head]:
@@ -30,6 +30,17 @@ def head_map(result: Result, title: str, centred: bool = True, limit: float | No
         limit,
     )
     return box_heads(figure, best)
+
+
+def strongest(result: Result, title: str, y: str, count: int = 10) -> go.Figure:
+    """Draws the heads whose scores are largest in size, with their intervals, from the highest to the lowest."""
+    assert isinstance(result, Ranking)
+    scores = result.data[result.ranked_by]
+    largest = set(by_score(abs(scores))[:count])
+    heads = [head for head in by_score(scores) if head in largest]
+    data = result.at(heads).assign_coords(rank=[str(head) for head in heads])
+    colours = [COLOURS[0] if score < 0 else COLOURS[1] for score in data[result.ranked_by]]
+    return bars({y: data}, result.ranked_by, title, y).update_traces(marker_color=colours)
 
 
 def best_heads(result: Result, what: str, count: int = 3) -> str:
