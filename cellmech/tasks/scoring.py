@@ -1,8 +1,10 @@
-"""Exact match, and the seven classes into which a lookup's answer falls."""
+"""Exact match, the seven classes into which a lookup's answer falls, and the right cell in another form."""
 
+from collections.abc import Callable
 from itertools import zip_longest
 
 from cellmech.tables.table import Table
+from cellmech.tasks.forms import same_value
 from cellmech.tasks.lookup import Lookup
 
 CLASSES = (
@@ -14,6 +16,9 @@ CLASSES = (
     "column header",
     "not in table",
 )
+ANOTHER_FORM = "right in another form"
+
+Same = Callable[[str, str], bool]
 
 
 def first_line(response: str) -> str:
@@ -26,30 +31,30 @@ def _same(said: str, text: str) -> bool:
     return text.strip() in (said, said.removesuffix("."))
 
 
-def cells_saying(table: Table, said: str, target: tuple[int, int]) -> list[tuple[int, int]]:
+def cells_saying(table: Table, said: str, target: tuple[int, int], same: Same = _same) -> list[tuple[int, int]]:
     """Find the value cells that hold `said`, the likeliest source first: the target, its column, then its row."""
     if not said:
         return []
     cells = []
     for row, texts in enumerate(table.rows):
-        cells += [(row, column) for column in table.value_columns if _same(said, texts[column])]
+        cells += [(row, column) for column in table.value_columns if same(said, texts[column])]
     return sorted(cells, key=lambda cell: (cell[1] != target[1], cell[0] != target[0]))
 
 
-def _classify_item(table: Table, said: str, target: tuple[int, int]) -> str:
+def _classify_item(table: Table, said: str, target: tuple[int, int], same: Same) -> str:
     """Return the class of one item of an answer, by where the table has it."""
-    if cells := cells_saying(table, said, target):
+    if cells := cells_saying(table, said, target, same):
         row, column = cells[0]
         if column == target[1]:
             return "exact" if row == target[0] else "wrong row"
         return "wrong column" if row == target[0] else "wrong row and column"
     for name, headers in (("row header", table.row_headers), ("column header", table.header)):
-        if said and any(_same(said, header) for header in headers):
+        if said and any(same(said, header) for header in headers):
             return name
     return "not in table"
 
 
-def classify(example: Lookup, response: str) -> str:
+def classify(example: Lookup, response: str, same: Same = _same) -> str:
     """Return the class of the response's first line, one of `CLASSES`.
 
     Surrounding space and a final full stop are ignored; case is not. A list takes the class of its first wrong
@@ -60,7 +65,13 @@ def classify(example: Lookup, response: str) -> str:
         return "exact"
     items = [line] if example.task == "single" else [item.strip() for item in line.split(",")]
     for said, target in zip_longest(items, example.cells):
-        found = _classify_item(example.table, said, target) if said and target else "not in table"
+        found = _classify_item(example.table, said, target, same) if said and target else "not in table"
         if found != "exact":
             return found
     return "exact"
+
+
+def classify_any_form(example: Lookup, response: str) -> str:
+    """Return the class of a response that is no cell's exact text, by the cell whose value it has."""
+    outcome = classify(example, response, same_value)
+    return ANOTHER_FORM if outcome == "exact" else outcome

@@ -5,6 +5,7 @@ from cellmech.analyses.lookups.answering import answer_all, ask
 from cellmech.engine.generation import generate
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import Run
+from cellmech.tasks.lookup import Lookup
 
 
 def test_one_examples_many_answers_keep_to_the_budget_and_say_the_same(llama, monkeypatch):
@@ -38,3 +39,21 @@ def test_accuracy_by_group_and_size(llama, monkeypatch):
     assert data["accuracy_by_rows"].sel(group="typed").values.tolist() == [1, 0]
     np.testing.assert_allclose(data["share"].sum("answer_class"), 1)
     np.testing.assert_allclose(data["chance"], np.mean([1 / len(example.table.rows) for example in typed]))
+
+
+def test_one_call_gives_a_frame_of_what_went_wrong(llama, monkeypatch, tmp_path):
+    table = cm.Table(("Order", "Total"), [("A", "$1,717.68"), ("B", "-$5.00"), ("C", "$7.00"), ("D", "$8.00")])
+    said = iter(["1717.68", "5.00", "$7.00", "7"])
+    monkeypatch.setattr("cellmech.analyses.lookups.answering.first_line", lambda text: next(said))
+    cm.measure_accuracy(llama, [Lookup(str(row), table, (row,), (1,)) for row in range(4)]).save(tmp_path / "a.nc")
+    result = cm.load_result(tmp_path / "a.nc")
+    frame = result.to_frame("outcome")[["question", "row_name", "column_name", "expected", "response", "outcome"]]
+    assert frame.to_numpy().tolist() == [
+        ["What is the Total for A?", "A", "Total", "$1,717.68", "1717.68", "right in another form"],
+        ["What is the Total for B?", "B", "Total", "-$5.00", "5.00", "not in table"],
+        ["What is the Total for C?", "C", "Total", "$7.00", "$7.00", "exact"],
+        ["What is the Total for D?", "D", "Total", "$8.00", "7", "wrong row"],
+    ]
+    share = result.data["share"]
+    assert result.data["accuracy"] == share.sel(answer_class="right in another form") == 0.25 and share.sum() == 1
+    assert "right in another form" in result.figure().data[0].x

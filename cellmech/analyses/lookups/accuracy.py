@@ -8,12 +8,33 @@ import xarray as xr
 
 from cellmech.analyses.lookups.answering import Asked, answer_all, ask, outcome_measures, scored
 from cellmech.analyses.mapping import Analysis, Measured
+from cellmech.analyses.questions.observing import storable
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.trace import Run
 from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
+from cellmech.results.records import Records
 from cellmech.results.result import Result
 from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.scoring import classify_any_form
+
+
+def _answer_sheet(records: Records, examples: Sequence[Lookup]) -> dict[str, xr.DataArray]:
+    """Set each answer beside its question and its cell. This needs no model, so records of any age serve."""
+    by_id, lines = {example.id: example for example in examples}, []
+    for name, record in zip(records.ids, records.rows, strict=True):
+        example, response, outcome = by_id[name], str(record["response"]), str(record["outcome"])
+        lines.append(
+            {
+                "outcome": classify_any_form(example, response) if outcome == "not in table" else outcome,
+                "question": example.question,
+                "row_name": ", ".join(example.table.row_headers[row] for row in example.rows),
+                "column_name": ", ".join(example.table.header[column] for column in example.columns),
+                "expected": ", ".join(example.answers),
+                "response": response,
+            }
+        )
+    return {field: records.array([storable(line[field]) for line in lines]) for field in lines[0]}
 
 
 def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Sequence[Lookup]]) -> Result:
@@ -21,6 +42,7 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
 
     Give several named sets, such as `{"typed": ..., "mixed": ...}`, to have them side by side along a
     `group` dimension. `chance` is that of guessing a row once the column is known.
+    `result.to_frame("outcome")` lists every question with its cell, its answer and its class.
     """
     analysis = Analysis(model, "accuracy")
     groups = examples if isinstance(examples, Mapping) else {"all": examples}
@@ -45,7 +67,8 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
 
     records = analysis.map(flat, lambda example: ask(analysis.encoder, example), measure, traces=1.25)
     group = records.array([named[example] for example in records.ids])
-    outcome, shape = records.stack("outcome"), records.stack("shape", axis=["rows", "columns"])
+    sheet = _answer_sheet(records, flat)
+    outcome, shape = sheet["outcome"], records.stack("shape", axis=["rows", "columns"])
     rows, columns = (shape.sel(axis=axis, drop=True) for axis in ("rows", "columns"))
     variables = outcome_measures(outcome)
     in_group = group == xr.DataArray(list(groups), coords={"group": list(groups)})
@@ -58,4 +81,4 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
         sizes = xr.DataArray(np.unique(size), coords={axis: np.unique(size)})
         variables |= estimate(f"accuracy_by_{axis}", correct.where(size == sizes))
     chance = (1 / rows).where(correct.notnull())
-    return analysis.result(variables | estimate("chance", chance) | {"response": records.stack("response")})
+    return analysis.result(variables | estimate("chance", chance) | sheet)

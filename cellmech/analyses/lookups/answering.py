@@ -12,7 +12,7 @@ from cellmech.engine.trace import Run
 from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
 from cellmech.tasks.lookup import Lookup
-from cellmech.tasks.scoring import CLASSES, classify, first_line
+from cellmech.tasks.scoring import ANOTHER_FORM, CLASSES, classify, first_line
 from cellmech.tasks.tokens import Encoder, Tokens
 
 # Beyond the longest right or wrong cell: for a full stop and the line's end.
@@ -69,6 +69,7 @@ def scored(example: Lookup, generations: Sequence[Generation]) -> dict[str, list
 
 
 def outcome_measures(outcome: xr.DataArray) -> dict[str, xr.DataArray]:
-    """Estimate `accuracy`, and the `share` of each class."""
-    classes = xr.DataArray(list(CLASSES), coords={"answer_class": list(CLASSES)})
+    """Estimate `accuracy`, and the `share` of each class: the paper's seven, and one more if an answer has it."""
+    names = [*CLASSES, ANOTHER_FORM] if (outcome == ANOTHER_FORM).any() else list(CLASSES)
+    classes = xr.DataArray(names, coords={"answer_class": names})
     return estimate("accuracy", outcome == "exact") | estimate("share", outcome == classes) | {"outcome": outcome}

@@ -8,10 +8,13 @@ from typing import NamedTuple
 from cellmech.tables.marked import HEADER
 from cellmech.tables.names import fold
 from cellmech.tables.table import Table
+from cellmech.tasks.forms import same_value
 from cellmech.tasks.lookup import Lookup
-from cellmech.tasks.scoring import cells_saying, classify, first_line
+from cellmech.tasks.scoring import ANOTHER_FORM, cells_saying, classify, classify_any_form, first_line
 
 Cell = tuple[int, int]
+# The outcomes in which the model read the asked cell. Only the first counts towards accuracy.
+RIGHT_CELL = ("exact", "right but for case", ANOTHER_FORM)
 
 
 class Judgement(NamedTuple):
@@ -40,7 +43,7 @@ def began_next_table(response: str) -> bool:
 def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
     """Give a response one of the study's classes, or a finer name for what a study counts as not in the table.
 
-    A cell may be given with the format's escapes or without them.
+    A cell may be given with the format's escapes or without them, and a number or a date in another form.
     """
     said, right = first_line(response), fold(example.answers[0])
     if not right and not response.partition("\n")[0].strip():
@@ -60,6 +63,11 @@ def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
             return Judgement("right but for case" if spelled is folded else "exact")
         if outcome != "not in table":
             return Judgement(outcome, tuple(cells_saying(spelled.table, text, example.cell)))
+    outcome = classify_any_form(example, said)
+    if outcome == ANOTHER_FORM:
+        return Judgement(outcome)
+    if outcome != "not in table":
+        return Judgement(outcome, tuple(cells_saying(example.table, said, example.cell, same_value)))
     if any(fold(text).startswith(fold(said)) for text in (right, written.answers[0])):
         return Judgement("start of the cell")
     # "5" is not among the words of "4.5" or "-5".

@@ -12,7 +12,7 @@ import xarray as xr
 from cellmech.analyses.lookups.answering import ask
 from cellmech.analyses.lookups.binding import Names, header_attention
 from cellmech.analyses.mapping import Analysis
-from cellmech.analyses.own_table.answer import Cell, as_written, began_next_table, judge
+from cellmech.analyses.own_table.answer import RIGHT_CELL, Cell, as_written, began_next_table, judge
 from cellmech.analyses.own_table.rival import Reading, head_pushes
 from cellmech.analyses.questions.observing import storable
 from cellmech.engine.backends.adapter import Model
@@ -235,7 +235,7 @@ def explain_one(
         rival = None
         with found.trying("heads"):
             rival = _measure_heads(found, reading, tokens)
-        right = found.notes["outcome"] in ("exact", "right but for case")
+        right = found.notes["outcome"] in RIGHT_CELL
         versus = rival if right else lookup.cell
         if versus:
             other = replace(encoder, context=None).encode(lookup.prompt, reading.spoken(versus)).ids

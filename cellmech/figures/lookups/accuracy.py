@@ -36,8 +36,9 @@ def _accuracy_finding(result: Result) -> str:
 VIEWS = {
     "accuracy": View(
         _accuracy_figures,
-        "Each answer is exactly right, or wrong in one of six ways. Typed values belong to their column (a "
-        "colour under 'color'), so the column can be found by meaning; with mixed values it must be counted.",
+        "Each answer is exactly right, the right cell in another form (1717.68 for $1,717.68), or wrong in one of six "
+        "ways. Typed values belong to their column (a colour under 'color'), so the column can be found by meaning; "
+        "with mixed values it must be counted.",
         _accuracy_finding,
     )
 }

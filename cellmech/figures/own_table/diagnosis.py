@@ -16,6 +16,7 @@ NAMED_HEADS = 3
 _VERDICTS = {
     "exact": "Right",
     "right but for case": "Right but for case or spacing",
+    "right in another form": "Right cell, in another form",
     "start of the cell": "Incomplete, only the start of the cell",
     "cell and more": "Not exact, the cell's text among other words",
     "cut off": "Cut off",
