@@ -1,7 +1,6 @@
 """Explain one question about one table. Names and sizes are checked before torch is imported."""
 
 from dataclasses import dataclass, replace
-from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,7 +33,7 @@ class Explanation:
 
     @property
     def diagnosis(self) -> str:
-        """This says what was measured, in plain words, one finding to a line."""
+        """This says in plain words what the model answered and from which cell, and then the evidence, a line each."""
         from cellmech.figures.own_table.diagnosis import diagnose
 
         return "\n".join(diagnose(self.result).values())
@@ -52,9 +51,9 @@ class Explanation:
         return self.diagnosis
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and scripts apart from the notebook's.
-        frame = 'sandbox="allow-scripts allow-downloads" style="width:100%;height:52rem;border:0"'
-        return f'<div><iframe title="Explanation" {frame} srcdoc="{escape(self.to_html())}"></iframe></div>'
+        from cellmech.figures.pages import framed
+
+        return framed(self.to_html(), "Explanation", height=52)
 
 
 def _check_size(table: Table) -> None:
@@ -70,6 +69,16 @@ def _check_size(table: Table) -> None:
             )
 
 
+def _check_is_text(name: str, text: str | None) -> None:
+    """Refuse an argument with bytes that are not UTF-8, which Python passes on in a form that no tokenizer takes."""
+    try:
+        (text or "").encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"The {name} is not UTF-8 text, at character {error.start + 1}. Retype it, or set your terminal to UTF-8."
+        ) from None
+
+
 def what_is_asked(
     table: Table, row: str | None, column: str | None, question: str | None, format: str
 ) -> Lookup | Question:
@@ -80,6 +89,7 @@ def what_is_asked(
     if (row is None) != (column is None) or (row is None) == (question is None):
         raise InputError("Give both --row and --column, or --question alone.")
     _check_size(table)
+    _check_is_text("question", question)
     if row is None or column is None:
         if not (question and question.strip()):
             raise InputError("The question is empty. Write one, or give --row and --column.")

@@ -9,6 +9,7 @@ import numpy as np
 import plotly.graph_objects as go
 import xarray as xr
 
+from cellmech.figures.bidi import isolated
 from cellmech.results.result import Result
 
 # Okabe and Ito's palette.
@@ -33,7 +34,7 @@ class View:
 
 def literal(text: object) -> str:
     """Escapes text so that plotly shows it as it is, rather than as its own markup, a hover template or TeX."""
-    escaped = escape(str(text), quote=False)
+    escaped = escape(isolated(str(text)), quote=False)
     return escaped.replace("$", "&#36;").replace("%{", "&#37;{").replace("\n", "\\n")
 
 

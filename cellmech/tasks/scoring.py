@@ -17,6 +17,10 @@ CLASSES = (
     "not in table",
 )
 ANOTHER_FORM = "right in another form"
+# The outcomes in which the model read the asked cell. Only the first counts towards accuracy.
+RIGHT_CELL = ("exact", "right but for case", ANOTHER_FORM)
+# How a model may say that a cell is empty.
+_NOTHING = ("N/A", "NA", "NaN", "none", "null", "empty", "(empty)", "blank", "(blank)", "-", '""')
 
 Same = Callable[[str, str], bool]
 
@@ -41,13 +45,18 @@ def cells_saying(table: Table, said: str, target: tuple[int, int], same: Same = 
     return sorted(cells, key=lambda cell: (cell[1] != target[1], cell[0] != target[0]))
 
 
+def class_of_cell(cell: tuple[int, int], target: tuple[int, int]) -> str:
+    """Return the class of an answer that was taken from a value cell."""
+    row, column = cell
+    if column == target[1]:
+        return "exact" if row == target[0] else "wrong row"
+    return "wrong column" if row == target[0] else "wrong row and column"
+
+
 def _classify_item(table: Table, said: str, target: tuple[int, int], same: Same) -> str:
     """Return the class of one item of an answer, by where the table has it."""
     if cells := cells_saying(table, said, target, same):
-        row, column = cells[0]
-        if column == target[1]:
-            return "exact" if row == target[0] else "wrong row"
-        return "wrong column" if row == target[0] else "wrong row and column"
+        return class_of_cell(cells[0], target)
     for name, headers in (("row header", table.row_headers), ("column header", table.header)):
         if said and any(same(said, header) for header in headers):
             return name
@@ -73,5 +82,7 @@ def classify(example: Lookup, response: str, same: Same = _same) -> str:
 
 def classify_any_form(example: Lookup, response: str) -> str:
     """Return the class of a response that is no cell's exact text, by the cell whose value it has."""
+    if not "".join(example.answers).strip() and any(same_value(first_line(response), word) for word in _NOTHING):
+        return ANOTHER_FORM
     outcome = classify(example, response, same_value)
     return ANOTHER_FORM if outcome == "exact" else outcome

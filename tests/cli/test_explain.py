@@ -29,6 +29,7 @@ def test_the_command_prints_the_diagnosis_and_writes_the_page(folder_of, llama, 
         ("staff.csv --question Why --table-format yaml", "Choose from"),
         ("staff.csv --question Why --out staff.csv/page.html", "Cannot write"),
         ("staff.csv --question Why --out staff.csv", "overwrite the table"),
+        ("staff.csv --question Caf\udce9?", "not UTF-8 text, at character 4"),
         ("absent.csv --question Why", "no such file"),
     ],
 )

@@ -137,6 +137,9 @@ def test_formats_are_compared_by_the_probability_of_the_cell(llama, reference_of
         ("two\nlines", " two<br>lines\n", "exact"),
         ("two\nlines", " two\n", "start of the cell"),
         ("", "\n\nTable:\n", "exact"),
+        ("", " n/a\n", "right in another form"),
+        ("", " 0\n", "not in table"),
+        ("New York", " N/A\n", "not in table"),
         ("", " Oslo\n", "wrong row"),
     ],
 )

@@ -13,8 +13,6 @@ from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.scoring import ANOTHER_FORM, cells_saying, classify, classify_any_form, first_line
 
 Cell = tuple[int, int]
-# The outcomes in which the model read the asked cell. Only the first counts towards accuracy.
-RIGHT_CELL = ("exact", "right but for case", ANOTHER_FORM)
 
 
 class Judgement(NamedTuple):

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 import xarray as xr
 
-from cellmech.analyses.lookups.answering import ask
 from cellmech.analyses.lookups.binding import Names, header_attention
 from cellmech.analyses.mapping import Analysis
-from cellmech.analyses.own_table.answer import RIGHT_CELL, Cell, as_written, began_next_table, judge
+from cellmech.analyses.own_table.answer import Cell, began_next_table
+from cellmech.analyses.own_table.attempt import Attempt, make_attempt, read_answer
 from cellmech.analyses.own_table.rival import Reading, head_pushes
+from cellmech.analyses.own_table.source import by_cell, measure_contributions, table_axes, with_source
 from cellmech.analyses.questions.observing import storable
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.generation import Generation, generate
@@ -24,29 +25,12 @@ from cellmech.engine.trace import CACHE, EVERYTHING, Run
 from cellmech.errors import Excluded, InputError, NotApplicableError
 from cellmech.results.result import Result
 from cellmech.tables.formats import FORMATS
-from cellmech.tables.marked import HEADER
 from cellmech.tables.table import Table
 from cellmech.tasks.axes import AXES, Axis
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
-from cellmech.tasks.prompt import Prompt
-from cellmech.tasks.questions import LIMITS, pose
-from cellmech.tasks.scoring import first_line
+from cellmech.tasks.scoring import RIGHT_CELL
 from cellmech.tasks.tokens import Encoder, Tokens, common_length
-
-# The engine's check makes plain passes, whose memory grows with the square of this.
-MAX_TOKENS = 8_192
-# Room for a few words beyond the asked cell, so that a wordy answer can be recognised.
-EXTRA_TOKENS = 16
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    """An attempt is the question in one format. Free text has no `lookup`."""
-
-    lookup: Lookup | None
-    tokens: Tokens
-    limit: int
 
 
 @dataclass
@@ -67,35 +51,6 @@ class _Findings:
             self.skipped[measure] = clause[0].lower() + clause[1:]
 
 
-def _attempt(encoder: Encoder, asked: Lookup | Question, format: str, chat: bool) -> _Attempt:
-    unbounded = replace(encoder, context=None)
-    if isinstance(asked, Lookup):
-        lookup = replace(asked, format=format, chat=chat)
-        own = len(unbounded.encode(f" {as_written(lookup, lookup.cell)}")) + EXTRA_TOKENS
-        any_cell = ask(unbounded, lookup)
-        attempt = _Attempt(lookup, any_cell.tokens, max(own, min(any_cell.limit, LIMITS.answer)))
-    else:
-        prompt = pose(asked, format).prompt
-        attempt = _Attempt(None, unbounded.encode(Prompt(prompt, prompt.spans, chat)), LIMITS.answer)
-    needed, room = len(attempt.tokens) + attempt.limit, min(MAX_TOKENS, encoder.context or MAX_TOKENS)
-    if needed > room:
-        bound = "the limit" if room == MAX_TOKENS else "the model's context"
-        raise InputError(
-            f"The table is too long to explain: with the question and answer it takes {needed:,} tokens, "
-            f"and {bound} is {room:,}. Keep only the rows and columns that you need."
-        )
-    return attempt
-
-
-def _said(generation: Generation, lookup: Lookup | None) -> dict[str, Any]:
-    said = storable(first_line(generation.text))
-    if lookup is None:
-        return {"said": said, "outcome": "not judged" if generation.finished else "cut off", "sources": []}
-    judgement = judge(lookup, generation.text, generation.finished)
-    blank = judgement.outcome == "no answer" or (judgement.outcome == "exact" and not lookup.answers[0].strip())
-    return {"said": "" if blank else said, **judgement._asdict()}
-
-
 def _shown(encoder: Encoder, ids: Sequence[int]) -> str:
     return storable(encoder.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
@@ -105,6 +60,8 @@ def _measure_binding(found: _Findings, reading: Reading, tokens: Tokens, axis: A
     names = Names.of(reading.example, tokens, axis)
     if reading.runner.adapter.n_layers < 2:
         raise Excluded("the model has no layer above 0")
+    if min(map(min, names.asked.values())) < max(map(max, names.headers.values())):
+        raise Excluded(f"the {axis}'s name stands before the table, and so cannot see its headers")
     lengths = torch.tensor([len(positions) for positions in names.headers.values()])
     weights = header_attention(reading.trace, names)[:, :, 0].mean(1) / lengths
     found.variables[f"{axis}_binding"] = xr.DataArray(
@@ -163,35 +120,34 @@ def _measure_lens(found: _Findings, runner: Runner, generation: Generation, at: 
     found.notes["appears"] = max(behind, default=-1) + 1
 
 
-def _axes(table: Table) -> dict[str, range]:
-    return {"row": range(HEADER, len(table.rows)), "column": range(len(table.header))}
-
-
 def _texts(table: Table) -> xr.DataArray:
     texts = [[storable(text) for text in row] for row in (table.header, *table.rows)]
-    return xr.DataArray(np.array(texts, dtype=object), _axes(table))
+    return xr.DataArray(np.array(texts, dtype=object), table_axes(table))
 
 
 def _measure_attention(found: _Findings, table: Table, tokens: Tokens, generation: Generation, at: int) -> None:
-    trace, (cells, member) = generation.trace, tokens.cell_membership()
-    layers = range(trace.adapter.n_layers)
-    weights = torch.stack([checked.attention(trace, n, [at]).mean(0)[0, : len(tokens)] for n in layers]).cpu().numpy()
-    grid = np.zeros((len(layers), len(table.rows) + 1, len(table.header)), dtype=np.float32)
-    rows, columns = np.transpose(cells)
-    # The cells of a merged block share their tokens, and so share the attention to them.
-    grid[:, rows - HEADER, columns] = weights @ (member / member.sum(0).clip(min=1)).T
-    found.variables["attention"] = xr.DataArray(grid, {"layer": layers, **_axes(table)})
+    layers = range(generation.trace.adapter.n_layers)
+    weights = torch.stack([checked.attention(generation.trace, layer, [at]).mean(0)[0] for layer in layers])
+    grid = by_cell(weights.cpu().numpy(), table, tokens)
+    found.variables["attention"] = xr.DataArray(grid, {"layer": layers, **table_axes(table)})
+
+
+def _measure_source(found: _Findings, encoder: Encoder, table: Table, attempt: Attempt, generation: Generation) -> None:
+    if not found.notes["said"]:
+        raise Excluded("the model wrote nothing")
+    found.variables |= measure_contributions(encoder, table, attempt.tokens, generation)
+    found.notes = with_source(found.notes, found.variables["contribution"], table, attempt.lookup)
 
 
 def _compare_formats(
-    runner: Runner, asked: Lookup | Question, chat: bool, done: dict[str, tuple[_Attempt, Generation]]
+    runner: Runner, asked: Lookup | Question, chat: bool, done: dict[str, tuple[Attempt, Generation]]
 ) -> dict[str, xr.DataArray]:
     attempts, rows = {}, {}
     for format in FORMATS:
         rows[format] = ("", "too long", np.nan, np.nan)
         try:
             if format not in done:
-                attempts[format] = _attempt(runner.encoder, asked, format, chat)
+                attempts[format] = make_attempt(runner.encoder, asked, format, chat)
         except InputError:
             continue
     if attempts:
@@ -201,7 +157,7 @@ def _compare_formats(
         for (format, attempt), generation in zip(attempts.items(), generations, strict=True):
             done[format] = attempt, generation
     for format, (attempt, generation) in done.items():
-        answer, lookup = _said(generation, attempt.lookup), attempt.lookup
+        answer, lookup = read_answer(generation, attempt.lookup), attempt.lookup
         chance = np.nan
         if lookup and is_right(runner.adapter, "lens"):
             chance = Reading(runner, lookup, generation.trace).probability()
@@ -223,10 +179,14 @@ def explain_one(
     runner, encoder = analysis.runner, analysis.encoder
     chat = chat and bool(encoder.tokenizer.chat_template)
     analysis = analysis.with_settings(chat=chat)
-    attempt = _attempt(encoder, asked, format, chat)
+    attempt = make_attempt(encoder, asked, format, chat)
     lookup, tokens = attempt.lookup, attempt.tokens
     (generation,) = generate(runner, [Run(tokens.ids, keep=EVERYTHING)], [attempt.limit])
-    found, other = _Findings(notes=_said(generation, lookup)), tokens.ids
+    found, other = _Findings(notes=read_answer(generation, lookup)), tokens.ids
+    # Without attention there are no contributions, and its reason serves for both.
+    if is_right(runner.adapter, "attention"):
+        with found.trying("contribution"):
+            _measure_source(found, encoder, table, attempt, generation)
     if lookup:
         reading = Reading(runner, lookup, generation.trace)
         for axis in AXES:

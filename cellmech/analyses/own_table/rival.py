@@ -1,6 +1,7 @@
 """The asked cell against one rival: choosing it, and patching every head between the two."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import torch
@@ -21,7 +22,8 @@ from cellmech.tasks.tokens import common_length
 
 # What follows the demonstration's answer. With it, "12" and "120" still differ in a token.
 ENDING = "\n\nTable:"
-PROMPT_TAIL = "\nAnswer:"
+# So many of a prompt's last characters are enough to tokenise an answer as the whole prompt would.
+TAIL = 32
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,31 @@ class Reading:
     example: Lookup
     trace: Trace
 
-    def spoken(self, cell: Cell, ending: str = ENDING) -> str:
+    @cached_property
+    def _tail(self) -> str:
+        return self.runner.encoder.encode(self.example.prompt).text[-TAIL:]
+
+    def _around_an_answer(self) -> tuple[str, str]:
+        """Return what stands before an answer and after it. In a user's prompt, it may be a whole turn of a chat."""
+        prompt = self.example.prompt
+        if "demonstration" in prompt.spans:
+            return " ", ENDING
+        if prompt.chat:
+            return "", self.runner.encoder.tokenizer.eos_token or "\n"
+        return "" if prompt[-1].isspace() else " ", "\n"
+
+    def spoken(self, cell: Cell, ended: bool = True) -> str:
         """Return the text that would follow the prompt if the model answered with this cell."""
-        text = as_written(self.example, cell).strip()
+        text, (opening, ending) = as_written(self.example, cell).strip(), self._around_an_answer()
+        if not ended:
+            ending = ""
         # Outside the table a special token's spelling would become that token, so stop just short of one.
         for token in self.runner.encoder.tokenizer.added_tokens_decoder.values():
             if token.special and token.content in text:
                 text, ending = text[: text.index(token.content) + len(token.content) - 1], ""
         if not text:
             return ending or "\n"
-        return f" {text}{ending}"
+        return f"{opening}{text}{ending}"
 
     def _forced(self, text: str) -> tuple[tuple[int, ...], Float[Tensor, "token vocab"]]:
         """Return the tokens of `text` after the prompt, and the log-probabilities from which each is drawn."""
@@ -57,7 +74,7 @@ class Reading:
 
     def probability(self) -> float:
         """Return the probability that the answer begins with the asked cell's text."""
-        ids, chances = self._forced(self.spoken(self.example.cell, ending=""))
+        ids, chances = self._forced(self.spoken(self.example.cell, ended=False))
         given = int(ids[0] == self.runner.encoder.encode(self.example.prompt).ids[-1])
         return float(chances[range(len(ids)), ids][given:].double().sum().exp())
 
@@ -68,14 +85,14 @@ class Reading:
         table, target, encoder = self.example.table, self.example.cell, self.runner.encoder
         ids, chances = self._forced(self.spoken(target))
         reached = [0.0, *chances[range(len(ids)), ids].cumsum(0).tolist()]
-        right = encoder.encode(PROMPT_TAIL, self.spoken(target)).ids
+        right = encoder.encode(self._tail, self.spoken(target)).ids
         scores = {}
         for cell in product(range(len(table.rows)), table.value_columns):
             text = table.rows[cell[0]][cell[1]]
             if fold(text) in ("", fold(self.example.answers[0])):
                 continue
             try:
-                other = encoder.encode(PROMPT_TAIL, self.spoken(cell)).ids
+                other = encoder.encode(self._tail, self.spoken(cell)).ids
             except Excluded:
                 continue
             fork = common_length(right, other)

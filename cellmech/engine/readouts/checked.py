@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cellmech.engine.backends.adapter import Adapter
 from cellmech.engine.readouts.contributions import Writer
+from cellmech.engine.readouts.direction import logit_direction
 from cellmech.engine.readouts.findings import require
 from cellmech.engine.readouts.rotation import Rotation
 from cellmech.engine.readouts.routers import Experts
@@ -18,6 +19,15 @@ def lens(adapter: Adapter, residual: Float[Tensor, "row d_model"]) -> Float[Tens
     require(adapter, "lens")
     with adapter.evaluating():
         return adapter.logits(residual)
+
+
+def direction(
+    adapter: Adapter, final: Float[Tensor, "step d_model"], tokens: Sequence[int]
+) -> Float[Tensor, "step d_model"]:
+    """Return the direction along which the last block's output gives each step's token its logit."""
+    require(adapter, "lens")
+    with adapter.evaluating():
+        return logit_direction(adapter, final, tokens)
 
 
 def attention(trace: Trace, layer: int, queries: Sequence[int]) -> Float[Tensor, "head query key"]:

@@ -51,11 +51,18 @@ class FrozenNorm:
         size = undivided.square().sum(-1).clamp(min=torch.finfo(inputs.dtype).tiny)
         self._scale = (outputs[2:] * undivided).sum(-1) / size
 
+    def _centred(self, parts: Tensor) -> Tensor:
+        return parts - parts.mean(-1, keepdim=True) if self._centres else parts
+
     def _undivided(self, parts: Tensor) -> Tensor:
-        return self._gain * (parts - parts.mean(-1, keepdim=True) if self._centres else parts)
+        return self._gain * self._centred(parts)
 
     def __call__(self, parts: Float[Tensor, "... step d_model"]) -> Float[Tensor, "... step d_model"]:
         return self._undivided(parts) * self._scale[:, None]
+
+    def reading(self, direction: Float[Tensor, "step d_model"]) -> Float[Tensor, "step d_model"]:
+        """Return the direction that reads from the norm's input what `direction` reads from its output."""
+        return self._centred(self._gain * direction) * self._scale[:, None]
 
 
 class Writer:
@@ -84,6 +91,12 @@ class Writer:
         """Return what each head writes of one part."""
         projected = einsum(part, self._projection, "step head width, head width model -> step head model")
         return self._normed(projected.transpose(0, 1)).transpose(0, 1)
+
+    def reading(self, direction: Float[Tensor, "step d_model"]) -> Float[Tensor, "step head width"]:
+        """Return the direction that reads from a part of `z` what `direction` reads from all that the part writes."""
+        if self._norm is not None:
+            direction = self._norm.reading(direction)
+        return einsum(direction, self._projection, "step model, head width model -> step head width")
 
     @property
     def constant(self) -> Float[Tensor, "*step d_model"]:

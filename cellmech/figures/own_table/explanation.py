@@ -1,14 +1,19 @@
 """The figures and the page of one explanation."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
+from jaxtyping import Float
 
+from cellmech.figures.bidi import cells_in_order
 from cellmech.figures.charts import COLOURS, GREY, View, box_heads, canvas, heatmap, literal
-from cellmech.figures.own_table import diagnosis
+from cellmech.figures.own_table import answer, diagnosis
 from cellmech.figures.pages import render_page
 from cellmech.results.result import Result
 from cellmech.tables.names import quoted
+from cellmech.tasks.scoring import RIGHT_CELL
 
 SHOWN_HEADERS = 12
 LABEL_LENGTH = 28
@@ -23,9 +28,9 @@ def _label(header: str) -> str:
 
 def _binding(result: Result, axis: str) -> go.Figure:
     shares = diagnosis.binding_shares(result, axis).to_series()
-    asked = diagnosis.asked_index(result, axis)
+    asked = answer.asked_index(result, axis)
     shown = shares[shares.index.isin([*shares.index[:SHOWN_HEADERS], asked])]
-    names = [diagnosis.header_of(result, axis, index) for index in shown.index]
+    names = [answer.header_of(result, axis, index) for index in shown.index]
     title = f"{axis.title()} headers"
     if len(shown) < len(shares):
         title += f" ({len(shown)} of {len(shares)})"
@@ -93,41 +98,53 @@ def figures(result: Result) -> dict[str, go.Figure]:
 def _marks(result: Result) -> dict[tuple[int, ...], str]:
     """Says which cells the page marks, and as what. A later mark replaces an earlier one on the same cell."""
     notes = result.provenance
-    marks = {}
-    if "contrast" in notes:
-        marks[tuple(notes["contrast"]["rival"])] = "rival"
-    for cell in notes["sources"]:
-        marks[tuple(cell)] = "answered"
+    marks = {tuple(cell): "same text" for cell in notes["sources"]}
+    if notes["sources"]:
+        marks[tuple(notes["sources"][0])] = "answered"
+    if source := notes.get("source"):
+        marks.setdefault(tuple(source), "source")
     if notes["cell"]:
         marks[tuple(notes["cell"])] = "asked"
     return marks
 
 
-def explanation_page(result: Result) -> str:
-    """Writes one explanation as an HTML page."""
+def _shades(grids: Iterable[Float[np.ndarray, "row column"]]) -> list[list[float]]:
+    """Lists each grid's numbers in the order of the page's cells, with as many digits as the page shows."""
+    return [[float(f"{value:.3g}") for value in grid.ravel()] for grid in grids]
+
+
+def _grid(result: Result) -> dict[str, Any]:
+    """Gathers what the page needs to draw the table in each of its views."""
     data, peak = result.data, diagnosis.most_attended(result)
-    layers = list(data["attention"].to_numpy()) if "attention" in data else []
     grid: dict[str, Any] = {
         "rows": list(zip(data["row"].to_numpy().tolist(), data["text"].to_numpy().tolist(), strict=True)),
         "marks": _marks(result),
-        "attention": [[float(f"{weight:.3g}") for weight in layer.ravel()] for layer in layers],
+        "attention": _shades(data["attention"].to_numpy()) if "attention" in data else [],
         "layer": peak[1] if peak else 0,
+        "contribution": [],
     }
+    if "contribution" in data:
+        grid["contribution"] = _shades([data["contribution"].to_numpy(), *data["token_contribution"].to_numpy()])
+        grid["tokens"] = data["token_text"].to_numpy().tolist()
+        grid["counted"] = "" if data["token_counted"].all() else diagnosis.counted_text(result)
+    return grid
+
+
+def explanation_page(result: Result) -> str:
+    """Writes one explanation as an HTML page."""
     return render_page(
         "explain.html",
         notes=result.provenance,
+        right=result.provenance["outcome"] in RIGHT_CELL,
         findings=diagnosis.diagnose(result),
         figures=figures(result),
-        grid=grid,
-        formats=diagnosis.format_rows(result) if "format_outcome" in data else [],
-        verdict=diagnosis.verdict,
-        quoted=quoted,
+        grid=_grid(result),
+        prompt=cells_in_order(result.provenance["prompt"]),
+        formats=diagnosis.format_rows(result) if "format_outcome" in result.data else [],
+        verdict=answer.verdict,
+        named=answer.named,
         smallest_push=diagnosis.smallest_push(result),
     )
 
 
-VIEWS = {
-    "explanation": View(
-        figures, "One prompt, so there are no intervals.", lambda result: diagnosis.diagnose(result)["answer"]
-    )
-}
+VIEWS = {"explanation": View(figures, "One prompt, so there are no intervals.", answer.lead)}
