@@ -16,7 +16,8 @@ from cellmech.engine import edits
 from cellmech.engine.backends.adapter import Adapter, Model
 from cellmech.engine.backends.models import adapter_for
 from cellmech.engine.edits import Edit
-from cellmech.engine.plain import Hook, as_hook, attached
+from cellmech.engine.hooking import Hook, attached
+from cellmech.engine.plain import as_hook
 from cellmech.engine.prompt_length import PromptFinder
 from cellmech.errors import InputError
 

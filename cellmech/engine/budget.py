@@ -4,6 +4,7 @@ import psutil
 import torch
 
 from cellmech.engine.backends.adapter import Adapter, Model
+from cellmech.engine.trace import Trace
 from cellmech.errors import InputError, ModelError
 
 # A pass reads every weight, and costs a CPU about the same for one token as for thirty, so batches must be large.
@@ -65,6 +66,16 @@ class Budget:
         """One token costs about this many bytes in a trace that keeps everything."""
         adapter = self._adapter
         return KEPT_VECTORS * adapter.n_layers * adapter.d_model * adapter.dtype.itemsize
+
+    def kept_bytes(self, trace: Trace) -> int:
+        """Estimate what a trace will hold once it is run, taking each site to be as wide as the model."""
+        adapter = self._adapter
+        vectors = sum(adapter.n_layers if isinstance(place, str) else 1 for place in trace.keep)
+        return vectors * len(trace) * adapter.d_model * adapter.dtype.itemsize
+
+    def fits_a_row(self, tokens: int, kept_bytes: int) -> bool:
+        """Say whether runs fit in one row, and what they keep in half of the traces' share, beside their bases."""
+        return tokens <= self.row_tokens and kept_bytes <= self.batch_bytes // 2
 
     @property
     def weight_bytes(self) -> int:

@@ -1,7 +1,8 @@
 """One whole TransformerLens forward pass for each run: slow, and right for any model and any hooks."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,46 +11,25 @@ from jaxtyping import Float
 from torch import Tensor
 
 from cellmech.engine.attention_rules import sees_nothing
-from cellmech.engine.backends.adapter import Adapter, Model
+from cellmech.engine.backends.adapter import Adapter
 from cellmech.engine.budget import Budget
 from cellmech.engine.edits import Edit, attention_edits
+from cellmech.engine.hooking import Hook, attached, changing, hook_on
 from cellmech.engine.prompt_length import prompt_of
-from cellmech.engine.sites import BLOCK_OUTPUT_HOOK, SITES
+from cellmech.engine.sites import SITES
 from cellmech.engine.trace import Trace
 from cellmech.errors import ModelError, NotApplicableError
 
-Hook = tuple[str, Callable[..., Tensor | None]]
+
+def _applied(edits: Sequence[Edit], activation: Tensor) -> Tensor:
+    for edit in edits:
+        activation = edit.apply(activation, 0)
+    return activation
 
 
 def as_hook(adapter: Adapter, edit: Edit) -> Hook:
     """Turn an edit into a TransformerLens hook for a pass that begins at position 0."""
-
-    def closure(activation: Tensor, hook: Any = None) -> Tensor:
-        return edit.apply(adapter.by_position(edit.site, activation), 0).reshape(activation.shape)
-
-    return adapter.hook_name(edit.site, edit.layer), closure
-
-
-@contextmanager
-def attached(model: Model, hooks: Sequence[Hook]) -> Iterator[None]:
-    """Attach hooks as `model.hooks(fwd_hooks=hooks)` does, and raise an error if one has not fired by the end.
-
-    The hooks are removed however the block ends, and the model's other hooks stay.
-    """
-    waiting = set(range(len(hooks)))
-
-    def watch(index: int, activation: Tensor, hook: Any) -> Tensor | None:
-        waiting.discard(index)
-        return hooks[index][1](activation, hook=hook)
-
-    known = model.hook_dict if hooks else {}
-    for name, _ in hooks:
-        if name not in known:
-            raise ModelError(f"This model has no hook named {name!r}; see model.hook_dict.")
-    with model.hooks(fwd_hooks=[(name, partial(watch, index)) for index, (name, _) in enumerate(hooks)]):
-        yield
-    if waiting:
-        raise ModelError(f"The hook on {hooks[min(waiting)][0]} never fired, so it changed nothing.")
+    return hook_on(adapter, edit.site, edit.layer, partial(_applied, [edit]))
 
 
 def _attention_guards(adapter: Adapter, layer: int, edited: set[str]) -> list[Hook]:
@@ -73,7 +53,13 @@ def _attention_guards(adapter: Adapter, layer: int, edited: set[str]) -> list[Ho
 
 
 def _editing_hooks(adapter: Adapter, edits: Sequence[Edit]) -> list[Hook]:
-    hooks = [as_hook(adapter, edit) for edit in edits if SITES[edit.site].hook]
+    by_place: dict[tuple[str, int], list[Edit]] = defaultdict(list)
+    for edit in sorted(edits, key=lambda edit: list(SITES).index(edit.site)):
+        by_place[edit.site, edit.layer].append(edit)
+    hooks = []
+    for (site, layer), own in by_place.items():
+        if SITES[site].hook:
+            hooks += changing(adapter, site, layer, partial(_applied, own))
     for layer in range(adapter.n_layers):
         if of_attention := attention_edits(edits, layer):
             hooks += _attention_guards(adapter, layer, {edit.site for edit in of_attention})
@@ -90,11 +76,13 @@ def _unembedding_last_token(adapter: Adapter) -> AbstractContextManager[object]:
 def _pass(trace: Trace, readers: Sequence[Hook], routed: Callable[[str, int, Tensor], None]) -> Float[Tensor, " vocab"]:
     """Make a pass under the trace's edits, and return the last logits. A reader whose hook is missing reads nothing."""
     adapter, model = trace.adapter, trace.adapter.model
+    unrouted = [edit for edit in trace.edits if not SITES[edit.site].hook]
 
     def route(site: str, layer: int, activation: Tensor) -> Tensor:
         for edit in trace.edits:
             if (edit.site, edit.layer) == (site, layer):
                 activation = edit.apply(activation, 0)
+                unrouted.remove(edit)
         routed(site, layer, activation)
         return activation
 
@@ -108,6 +96,8 @@ def _pass(trace: Trace, readers: Sequence[Hook], routed: Callable[[str, int, Ten
         adapter.routing(route),
     ):
         logits = adapter.forward(torch.tensor([trace.tokens], device=adapter.device))
+    if unrouted:
+        raise unrouted[0].never_applied()
     return logits[0, -1].to(adapter.device, torch.float32, copy=True)
 
 
@@ -153,18 +143,20 @@ def run_plainly(trace: Trace, patterns: PlainPatterns | None = None) -> None:
         trace.buffers[site, layer] = kept.movedim(SITES[site].token_axis, 0).clone()
 
     def record_routing(site: str, layer: int, activation: Tensor) -> None:
-        if site in trace.keep:
+        if trace.keeps(site, layer):
             trace.buffers[site, layer] = activation
 
-    readers: list[Hook] = [(f"blocks.{last - 1}.{BLOCK_OUTPUT_HOOK}", partial(record, "residual", last))]
-    for site in trace.keep:
-        if SITES[site].hook and (adapter.has_heads or not SITES[site].needs_heads):
-            readers += [(adapter.hook_name(site, layer), partial(record, site, layer)) for layer in range(last)]
+    places = [("residual", last)]
+    for site, described in SITES.items():
+        if described.hook and (adapter.has_heads or not described.needs_heads):
+            places += [(site, layer) for layer in range(last) if trace.keeps(site, layer)]
+    readers: list[Hook] = [(adapter.hook_name(*place), partial(record, *place)) for place in places]
     trace.buffers.clear()
+    trace.start = 0
     trace.logits = _pass(trace, readers, record_routing)
     if ("residual", last) not in trace.buffers:
         raise ModelError("TransformerLens has no working hook on this model's residual stream; use another model.")
     trace.final = trace["residual", last][-1].clone()
     trace.read_pattern = (patterns or PlainPatterns(Budget(adapter))).read
-    if "residual" not in trace.keep:
+    if not trace.keeps("residual", last):
         del trace.buffers["residual", last]

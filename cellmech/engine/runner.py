@@ -1,8 +1,9 @@
 """The scheduling of runs: packed into rows where that is known to be exact, and one by one otherwise."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 
 import torch
@@ -14,16 +15,31 @@ from cellmech.engine.backends.models import adapter_for, encoder_for
 from cellmech.engine.budget import Budget, OutOfMemoryError
 from cellmech.engine.checking import cannot_be_packed, packing_problem
 from cellmech.engine.keeping import CleanRuns
-from cellmech.engine.packing.packed import Branch, PackedPass, within_budget
+from cellmech.engine.packing.branches import Branch, within_budget
+from cellmech.engine.packing.packed import PackedPass
 from cellmech.engine.plain import PlainPatterns, run_plainly
-from cellmech.engine.trace import EVERYTHING, Run, Trace, next_logits
-from cellmech.errors import CellmechWarning
-from cellmech.tasks.tokens import Tokens
+from cellmech.engine.sites import SITES
+from cellmech.engine.trace import EVERYTHING, Keep, Run, Trace, kept_sites, next_logits
+from cellmech.errors import CellmechWarning, InputError
+from cellmech.tasks.tokens import Encoder, Tokens
 
 KEPT_PREFIXES = 16
 
-# The tokens that runs begin with, and the id of the edits that are in force on them.
-Prefix = tuple[tuple[int, ...], int]
+# The tokens that runs begin with, the id of the edits that are in force on them, and what is kept of them.
+Prefix = tuple[tuple[int, ...], int, Keep]
+
+
+def _sites_to_check(traces: Sequence[Trace]) -> set[str]:
+    """Name the sites that are edited, or kept by a hook. Routing and the other kept sites have checks as readouts."""
+    edited = {edit.site for trace in traces for edit in trace.edits if SITES[edit.site].hook}
+    kept = kept_sites(frozenset().union(*(trace.keep for trace in traces)))
+    return edited | {site for site in kept if SITES[site].is_within_block}
+
+
+def _refuse_edits_past_the_end(trace: Trace) -> None:
+    for edit in trace.edits:
+        if edit.last >= len(trace) + trace.room:
+            raise InputError(f"An edit of {edit.site} at position {edit.last} lies past the run's {len(trace)} tokens.")
 
 
 class Runner:
@@ -36,7 +52,7 @@ class Runner:
     def __init__(
         self, model: Model, memory: int | None = None, kept: CleanRuns | None = None, packed: bool = True
     ) -> None:
-        self.adapter, self.encoder = adapter_for(model), encoder_for(model)
+        self.adapter = adapter_for(model)
         self.budget = Budget(self.adapter, memory)
         self.kept, self.packed = kept or CleanRuns(0), packed
         self.adapter.copy_experts = kept is not None and self.budget.has_room_to_copy_experts()
@@ -44,6 +60,11 @@ class Runner:
         self._patterns = PlainPatterns(self.budget)
         if packed and self.adapter.has_hooks():
             self._fall_back("the model has hooks of yours attached")
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """This is made on first use, since runs of raw tokens need no tokenizer."""
+        return encoder_for(self.adapter.model)
 
     def _fall_back(self, reason: str) -> None:
         self.packed = False
@@ -55,15 +76,32 @@ class Runner:
         self._prefixes = {}
         return self.kept.free_memory()
 
-    def check(self, tokens: Sequence[int]) -> None:
-        """Stop packing, with a warning, if the model fails the check on first use with these tokens."""
-        if self.packed and (problem := packing_problem(self.adapter, tokens)):
+    def check(self, tokens: Sequence[int], sites: Iterable[str] = ()) -> None:
+        """Stop packing, with a warning, if the model fails the check on first use with these tokens and sites."""
+        if self.packed and (problem := packing_problem(self.adapter, tokens, sites)):
             self._fall_back(problem)
 
     @torch.no_grad()
     def run(self, runs: Sequence[Run], room: int = 0) -> list[Trace]:
         """Make the runs and return their traces, which have space for `room` more tokens."""
         return self._run(runs, room)
+
+    def stream(self, runs: Iterable[Run]) -> Iterator[Trace]:
+        """Make any number of runs and yield their traces in order, taking up only about one row's worth at a time.
+
+        A row starts at the lowest layer that any of its runs edits, so runs are best given in order of layer.
+        """
+        waiting: list[Run] = []
+        tokens = kept_bytes = 0
+        for run in runs:
+            branch = Branch.of(self.adapter, run)
+            own_tokens, own_bytes = len(branch), self.budget.kept_bytes(branch.trace)
+            tokens, kept_bytes = tokens + own_tokens, kept_bytes + own_bytes
+            if waiting and not (self.packed and self.budget.fits_a_row(tokens, kept_bytes)):
+                yield from self.run(waiting)
+                waiting, tokens, kept_bytes = [], own_tokens, own_bytes
+            waiting.append(run)
+        yield from self.run(waiting)
 
     def _run(
         self, runs: Sequence[Run], room: int = 0, then: Callable[[list[Trace]], list[Run]] = lambda traces: []
@@ -77,11 +115,14 @@ class Runner:
         branches = [Branch.of(self.adapter, run, room) for run in based]
         following = then([branch.trace for branch in branches])
         branches += [Branch.of(self.adapter, run) for run in following]
-        if branches:
-            self.check(max((branch.trace.tokens for branch in branches), key=len))
+        traces = [branch.trace for branch in branches]
+        for trace in traces:
+            _refuse_edits_past_the_end(trace)
+        if traces:
+            self.check(max((trace.tokens for trace in traces), key=len), _sites_to_check(traces))
         self._execute(beginnings + branches)
         self._prefixes = dict(list(prefixes.items())[-KEPT_PREFIXES:])
-        return [branch.trace for branch in branches]
+        return traces
 
     def _with_prefixes(self, runs: Sequence[Run], prefixes: dict[Prefix, Trace]) -> tuple[list[Run], list[Branch]]:
         """Give each run that has no base its shared beginning, computed once under the run's own edits.
@@ -92,9 +133,9 @@ class Runner:
             if run.base is None and run.shared and regime(run.shared) == regime(len(run.tokens)):
                 edits = run.edits if any(edit.first < run.shared for edit in run.edits) else ()
                 # The trace holds its edits, so their id cannot pass to another object meanwhile.
-                key = tuple(run.tokens[: run.shared]), id(edits)
+                key = tuple(run.tokens[: run.shared]), id(edits), EVERYTHING | run.keep
                 if key not in prefixes:
-                    new.append(Branch.of(self.adapter, Run(key[0], edits, keep=EVERYTHING)))
+                    new.append(Branch.of(self.adapter, Run(key[0], edits, keep=key[2])))
                     prefixes[key] = new[-1].trace
                 run = replace(run, base=prefixes[key])
             based.append(run)
@@ -123,26 +164,27 @@ class Runner:
         return list(takewhile(lambda branch: branch.regime == fitting[0].regime, fitting))
 
     @torch.no_grad()
-    def read(self, prompts: Sequence[Tokens], variants: Sequence[Tokens] = ()) -> list[Trace]:
-        """Return unedited runs that keep everything. Treat them as read-only, since they may be shared.
+    def read(self, prompts: Sequence[Tokens], variants: Sequence[Tokens] = (), keep: Keep = EVERYTHING) -> list[Trace]:
+        """Return unedited runs that keep at least `keep`. Treat them as read-only, since they may be shared.
 
         `variants` has a prompt that begins like each of `prompts`, and their runs follow in the list.
         """
         traces = {}
         for ids in {prompt.ids for prompt in prompts}:
-            if trace := self.kept.get(ids):
+            if (trace := self.kept.get(ids)) and trace.covers(keep):
                 traces[ids] = trace
         missing = {prompt.ids: prompt for prompt in prompts if prompt.ids not in traces}
 
         def varied(new: list[Trace]) -> list[Run]:
             traces.update(zip(missing, new, strict=True))
             pairs = zip(prompts, variants, strict=False)
-            return [Run(variant.ids, base=traces[prompt.ids], keep=EVERYTHING) for prompt, variant in pairs]
+            return [Run(variant.ids, base=traces[prompt.ids], keep=keep) for prompt, variant in pairs]
 
-        runs = [Run(prompt.ids, keep=EVERYTHING, shared=prompt.shared) for prompt in missing.values()]
+        runs = [Run(prompt.ids, keep=keep, shared=prompt.shared) for prompt in missing.values()]
         made = self._run(runs, then=varied)
-        for trace in made[: len(missing)]:
-            self.kept.add(trace)
+        if keep == EVERYTHING:
+            for trace in made[: len(missing)]:
+                self.kept.add(trace)
         return [traces[prompt.ids] for prompt in prompts] + made[len(missing) :]
 
     @torch.no_grad()

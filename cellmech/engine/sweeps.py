@@ -1,22 +1,28 @@
-"""Patching sweeps: many small changes to one run, each scored by two logits."""
+"""Patching sweeps: many small changes to one run, each scored by two logits or by a metric."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import groupby, islice, tee
+from operator import itemgetter
 from typing import Literal
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from cellmech.engine.edits import Edit, by_layer, edit_residual, fill_heads, replace_heads
+from cellmech.engine.edits import Edit, by_layer, fill_heads, replace
+from cellmech.engine.metrics import Metric, scorer
 from cellmech.engine.runner import Runner
-from cellmech.engine.trace import Run, Trace
+from cellmech.engine.sites import SITES
+from cellmech.engine.trace import EVERYTHING, Keep, Run, Trace
 from cellmech.tasks.pairs import EncodedPair
 from cellmech.tasks.tokens import common_length
 
 Direction = Literal["denoise", "noise"]
+
+# The logits of this many runs are held at once.
+SCORED_TOGETHER = 128
 
 
 @dataclass(frozen=True)
@@ -49,39 +55,73 @@ class Contrast:
 
         return [fill_heads(layer, own, partial(donated, layer), self.first) for layer, own in by_layer(heads).items()]
 
-    def at(self, head: tuple[int, int], positions: Iterable[int]) -> list[Edit]:
-        """Make the edits that patch one head at some positions."""
-        layer, number = head
+    def patch(self, site: str, layer: int, positions: Iterable[int], heads: Sequence[int] | None = None) -> list[Edit]:
+        """Make the edits that patch a site at some positions, in all of its heads or only in `heads`.
+
+        Positions before the prompts differ need none.
+        """
         differing = [position for position in positions if position >= self.first]
         if not differing:
             return []
-        return [replace_heads(layer, [number], differing, self.donor["z", layer][differing])]
+        values = self.donor.rows(site, layer, differing)
+        span = range(differing[0], differing[0] + len(differing))
+        return [replace(site, layer, span if list(span) == differing else differing, values, heads)]
+
+    def at(self, head: tuple[int, int], positions: Iterable[int]) -> list[Edit]:
+        """Make the edits that patch one head at some positions."""
+        layer, number = head
+        return self.patch("z", layer, positions, [number])
+
+    def site_patches(self, site: str, layer: int, spans: Iterable[range]) -> Iterator[list[Edit]]:
+        """Yield a patch for each span of a site, and within it for each head if the site has heads."""
+        for span in spans:
+            differing = range(max(span.start, self.first), span.stop)
+            yield from self._single_patches(site, layer, differing, differing)
+
+    def last_token_patches(self, site: str, layer: int) -> list[list[Edit]]:
+        """Make a patch of a site's last token, for each head if it has heads. The prompts may differ in length."""
+        source, target = (range(len(trace) - 1, len(trace)) for trace in (self.donor, self.patched))
+        return self._single_patches(site, layer, source, target)
+
+    def _single_patches(self, site: str, layer: int, source: range, target: range) -> list[list[Edit]]:
+        """Make patches that are each the only one in a run, so leading tokens that hold the donor's value need none."""
+        n_heads = self.n_heads(site)
+        if not target:
+            return [[] for _ in range(n_heads or 1)]
+        values = self.donor.rows(site, layer, source)
+        if site == "pattern":
+            # A second pattern would cost more memory than the comparison saves in time.
+            differs = torch.ones(values.shape[:-1], dtype=torch.bool)
+        else:
+            differs = (values != self.patched.rows(site, layer, target)).any(-1)
+        patches: list[list[Edit]] = []
+        for head, by_token in enumerate(differs.reshape(len(target), -1).T.tolist()):
+            if any(by_token):
+                same = by_token.index(True)
+                patches.append([replace(site, layer, target[same:], values[same:], [head] if n_heads else None)])
+            else:
+                patches.append([])
+        return patches
+
+    def n_heads(self, site: str) -> int:
+        """Count a site's own heads: none in the stream, and fewer for keys and values if queries share them."""
+        if "kv_head" in SITES[site].axes:
+            return self.patched.held(site, 0).shape[1]
+        return self.patched.adapter.n_heads if "head" in SITES[site].axes else 0
 
     def residual_patches(self, layer: int, spans: Sequence[range]) -> list[list[Edit]]:
-        """Make the edits that patch the residual stream in each span.
-
-        Leading tokens that already hold the donor's value need none.
-        """
-        donor = self.donor["residual", layer]
-        differs = (donor != self.patched["residual", layer]).any(-1).tolist()
-        patches: list[list[Edit]] = []
-        for span in spans:
-            start = next((position for position in span if differs[position]), None)
-            if start is None:
-                patches.append([])
-            else:
-                patches.append([edit_residual(layer, range(start, span.stop), donor[start : span.stop])])
-        return patches
+        """Make the edits that patch the residual stream in each span."""
+        return list(self.site_patches("residual", layer, spans))
 
     def head_patches(self, layer: int) -> list[list[Edit]]:
         """Make the edits that patch each of a layer's heads, at the last token."""
-        donor, last = self.donor["z", layer][-1:], len(self.patched) - 1
-        differs = (donor[0] != self.patched["z", layer][last]).any(-1).tolist()
-        return [[replace_heads(layer, [head], [last], donor)] if new else [] for head, new in enumerate(differs)]
+        return self.last_token_patches("z", layer)
 
 
-def contrasts(runner: Runner, pairs: Sequence[EncodedPair], direction: Direction = "denoise") -> list[Contrast]:
-    traces = runner.read([pair.clean for pair in pairs], [pair.corrupt for pair in pairs])
+def contrasts(
+    runner: Runner, pairs: Sequence[EncodedPair], direction: Direction = "denoise", keep: Keep = EVERYTHING
+) -> list[Contrast]:
+    traces = runner.read([pair.clean for pair in pairs], [pair.corrupt for pair in pairs], keep)
     return [Contrast(pair, traces[at], traces[len(pairs) + at], direction) for at, pair in enumerate(pairs)]
 
 
@@ -106,3 +146,24 @@ def sweep(
         # A patch that was not run takes the first margin, which is the unpatched run's.
         margins.append(found[ran.cumsum(0) * ran])
     return margins
+
+
+def scored(
+    runner: Runner, contrast: Contrast, patches: Iterable[Sequence[Edit]], metric: str | Metric = "logit-diff"
+) -> Iterator[float]:
+    """Yield the metric under each of any number of patches, within the budget. A patch with no edit is not run."""
+    return scored_together(runner, ((contrast, edits) for edits in patches), metric)
+
+
+def scored_together(
+    runner: Runner, patches: Iterable[tuple[Contrast, Sequence[Edit]]], metric: str | Metric
+) -> Iterator[float]:
+    """Score the patches of several pairs as `scored` does those of one, so that short sweeps can share a row."""
+    every, to_run = tee(patches)
+    traces = runner.stream(Run(own.patched.tokens, edits, own.patched) for own, edits in to_run if edits)
+    for contrast, own in groupby(every, key=itemgetter(0)):
+        score = scorer(runner, metric, contrast.pair, contrast.clean)
+        (unpatched,) = score([contrast.patched])
+        while is_run := [bool(edits) for _, edits in islice(own, SCORED_TOGETHER)]:
+            scores = iter(score(list(islice(traces, sum(is_run)))) if any(is_run) else [])
+            yield from (next(scores) if ran else unpatched for ran in is_run)

@@ -11,6 +11,7 @@ from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, baselines, contrasts, sweep
+from cellmech.engine.trace import EVERYTHING, Keep
 from cellmech.errors import Excluded, InputError, check_choice
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
@@ -62,6 +63,25 @@ def gaps_judged(analysis: Analysis) -> Analysis:
     return analysis.with_settings(min_gap=-inf)
 
 
+def measure_pairs(
+    analysis: Analysis,
+    batch: list[EncodedPair],
+    measure: Callable[[list[Contrast]], Sequence[Measured]],
+    keep: Keep = EVERYTHING,
+) -> list[Measured]:
+    """Exclude the pairs whose gap is too small, and record what `measure` makes of the others. Each record also has
+    the `clean` and `corrupt` logit differences, unless `measure` gives those.
+    """
+    runner, min_gap = analysis.runner, analysis.settings["min_gap"]
+    runs = contrasts(runner, batch, analysis.settings["direction"], keep)
+    ends = [baselines(runner, run) for run in runs]
+    usable = [at for at, (clean, corrupt) in enumerate(ends) if clean - corrupt >= min_gap and clean != corrupt]
+    measured: list[Measured] = [Excluded(f"the clean-minus-corrupt gap is under min_gap={min_gap}")] * len(batch)
+    for at, own in zip(usable, measure([runs[at] for at in usable]), strict=True):
+        measured[at] = own if isinstance(own, Excluded) else {"clean": ends[at][0], "corrupt": ends[at][1], **own}
+    return measured
+
+
 def sweep_pairs(
     analysis: Analysis,
     batch: list[EncodedPair],
@@ -69,15 +89,12 @@ def sweep_pairs(
     extras: Callable[[Contrast], dict[str, Any]] = lambda contrast: {},
 ) -> list[Measured]:
     """Record each pair's logit differences under its patches, or exclude a pair whose gap is too small."""
-    runner, min_gap = analysis.runner, analysis.settings["min_gap"]
-    runs = contrasts(runner, batch, analysis.settings["direction"])
-    ends = [baselines(runner, run) for run in runs]
-    usable = [at for at, (clean, corrupt) in enumerate(ends) if clean - corrupt >= min_gap and clean != corrupt]
-    swept = sweep(runner, [runs[at] for at in usable], [patches(runs[at]) for at in usable])
-    measured: list[Measured] = [Excluded(f"the clean-minus-corrupt gap is under min_gap={min_gap}")] * len(batch)
-    for at, patched in zip(usable, swept, strict=True):
-        measured[at] = {"clean": ends[at][0], "corrupt": ends[at][1], "patched": patched, **extras(runs[at])}
-    return measured
+
+    def measure(runs: list[Contrast]) -> list[dict[str, Any]]:
+        swept = sweep(analysis.runner, runs, [patches(run) for run in runs])
+        return [{"patched": patched, **extras(run)} for run, patched in zip(runs, swept, strict=True)]
+
+    return measure_pairs(analysis, batch, measure)
 
 
 def _shares(records: Records, patched: xr.DataArray, direction: str) -> xr.DataArray:
@@ -86,17 +103,18 @@ def _shares(records: Records, patched: xr.DataArray, direction: str) -> xr.DataA
 
 
 def effects(
-    records: Records, patched: xr.DataArray, direction: str, average: str = "ratio-of-means"
+    records: Records, patched: xr.DataArray, direction: str, average: str = "ratio-of-means", raw: str = "logit_diff"
 ) -> dict[str, xr.DataArray]:
-    """Estimate Eq. 1, scaled so that 1 is pivotal in either direction, beside the raw logit differences."""
+    """Estimate Eq. 1, scaled so that 1 is pivotal in either direction, beside the metric's values, named `raw`."""
     clean, corrupt = records.stack("clean"), records.stack("corrupt")
-    gap = clean - corrupt
+    # Some metrics, such as KL, are lower on the clean run.
+    gap = clean - corrupt if (clean - corrupt).sum() >= 0 else corrupt - clean
     weight = gap if average == "ratio-of-means" else xr.ones_like(gap)
     return {
         **estimate("effect", _shares(records, patched, direction), weight),
-        **estimate("logit_diff", patched),
-        **estimate("clean_logit_diff", clean),
-        **estimate("corrupt_logit_diff", corrupt),
+        **estimate(raw, patched, share=False),
+        **estimate(f"clean_{raw}", clean, share=False),
+        **estimate(f"corrupt_{raw}", corrupt, share=False),
         "weight": weight,
     }
 

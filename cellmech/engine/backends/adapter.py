@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cellmech.engine.attention_rules import AttentionRule
 from cellmech.engine.readouts.routers import Experts, Visitor, describe_experts, visiting_routers
 from cellmech.engine.readouts.unembedding import unembed
-from cellmech.engine.sites import SITES, Part
+from cellmech.engine.sites import BLOCK_OUTPUT_HOOK, SITES, Part
 from cellmech.errors import InputError, NotApplicableError
 
 Model = Any
@@ -42,6 +42,8 @@ class NotPackable(Exception):
 
 class Adapter(ABC):
     backend: str
+    has_latent_attention = False
+    """With latent attention, TransformerLens's q, k and v are the query, key and value that attention is given."""
     copy_experts = False
     """Set before the first run, it trades memory for speed, and later changes to the experts go unseen."""
 
@@ -73,6 +75,13 @@ class Adapter(ABC):
                 f"Only {len(self.attention_layers)} of this model's {self.n_layers} layers have attention heads, "
                 "so analyses of heads and attention do not apply."
             )
+
+    def require_site(self, site: str) -> None:
+        """Refuse a site that some block lacks, as one with parallel attention and MLP lacks `resid_mid`."""
+        known = self.model.hook_dict
+        for layer in range(self.n_layers):
+            if (name := self.hook_name(site, layer)) not in known:
+                raise NotApplicableError(f"This model has no {name}; choose another site.")
 
     def check_heads(self, heads: Iterable[tuple[int, int]]) -> None:
         self.require_heads()
@@ -157,6 +166,8 @@ class Adapter(ABC):
     def hook_name(self, site: str, layer: int) -> str:
         """Name the TransformerLens hook that carries a site in one layer."""
         described = SITES[site]
+        if (site, layer) == ("residual", self.n_layers):
+            return f"blocks.{layer - 1}.{BLOCK_OUTPUT_HOOK}"
         if described.needs_heads:
             self.require_heads()
         if described.unrotated_hook and not self.has_rotated_hooks:

@@ -27,7 +27,7 @@ class BridgeAdapter(Adapter):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.config = model.original_model.config.get_text_config()
-        self._latent = hasattr(self.config, "kv_lora_rank")
+        self.has_latent_attention = hasattr(self.config, "kv_lora_rank")
         self._regimes = cache(partial(lengths.rotation_regime, self.config))
         self._refuse_dropped_adapters()
 
@@ -93,13 +93,18 @@ class BridgeAdapter(Adapter):
         (z,) = inputs
         return mixer.visit("z", layer, z.reshape(z.shape[-2], self.n_heads, -1)).reshape(z.shape)
 
+    def _attend(self, mixer: Mixer, layer: int, *arguments: Any, **options: Any) -> tuple[Tensor, ...]:
+        """Stand in for the bridge's attention, which is dense. The module that it wraps hands its queries, keys and
+        values to the mixer instead, after whatever norms and rotation the architecture has.
+        """
+        attention = self.model.blocks[layer].attn
+        output, *rest = attention.original_component.forward(*arguments, mix=partial(mixer.mix, layer), **options)
+        return attention.hook_out(output), *rest
+
     @contextmanager
     def blocks(self, tokens: Int[Tensor, " token"], positions: Int[Tensor, " token"], mixer: Mixer) -> Iterator[Blocks]:
         blocks, forwards = list(self.model.blocks), list(self._lasting_forwards)
-        # The bridge computes attention itself, densely. The wrapped module hands its queries, keys and
-        # values to the mixer instead, after whatever norms and rotation the architecture has.
-        for layer, block in enumerate(blocks):
-            forwards.append((block.attn, partial(self._attention(layer).forward, mix=partial(mixer.mix, layer))))
+        forwards += [(block.attn, partial(self._attend, mixer, layer)) for layer, block in enumerate(blocks)]
         with handing_over(self.config), forwards_replaced(forwards), ExitStack() as hooks:
             for layer, block in enumerate(blocks):
                 visit = partial(self._visit_z, mixer, layer)
@@ -114,10 +119,10 @@ class BridgeAdapter(Adapter):
     @property
     def has_rotated_hooks(self) -> bool:
         attentions = [self.model.blocks[layer].attn for layer in self.attention_layers[:1]]
-        return not self._latent and all(hasattr(attention, "hook_rot_q") for attention in attentions)
+        return not self.has_latent_attention and all(hasattr(attention, "hook_rot_q") for attention in attentions)
 
     def by_position(self, site: str, activation: Tensor) -> Tensor:
-        if self._latent and SITES[site].part is Part.ATTENTION_INPUTS:
+        if self.has_latent_attention and SITES[site].part in (Part.PROJECTIONS, Part.ATTENTION_INPUTS):
             return activation.transpose(1, 2)
         return super().by_position(site, activation)
 

@@ -8,78 +8,23 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
 
 import torch
 from torch import Tensor
 
 from cellmech.engine.attention_rules import AttentionRule, Reach
 from cellmech.engine.backends.adapter import Adapter
-from cellmech.engine.edits import Edit, attention_edits
+from cellmech.engine.edits import Edit
+from cellmech.engine.hooking import Hook, attached, changing
 from cellmech.engine.packing.attending import attend, attend_edited
-from cellmech.engine.sites import SITES
-from cellmech.engine.trace import CACHE, Run, Trace
-from cellmech.tasks.tokens import common_length
+from cellmech.engine.packing.branches import Branch, within_budget
+from cellmech.engine.sites import SITES, Part
+from cellmech.engine.trace import CACHE, kept_sites
 
 # Runs that share a base attend together under one mask, whose cost grows with the square of this.
 PACK_TOKENS = 96
-
-
-@dataclass(eq=False)
-class Branch:
-    """A branch is the part of a run that differs from its base: positions from `start` on, layers from `layer` on."""
-
-    trace: Trace
-    base: Trace | None
-    start: int
-    layer: int
-    offset: int = 0
-
-    @classmethod
-    def of(cls, adapter: Adapter, run: Run, room: int = 0) -> "Branch":
-        trace, base = Trace(adapter, tuple(run.tokens), run.edits, run.keep, room, run.answered), run.base
-        if base is None:
-            return cls(trace, None, 0, 0)
-        new = run.edits[len(base.edits) :]
-        if [*base.edits, *new] != list(run.edits) or not run.keep | CACHE <= base.keep:
-            raise ValueError("A base's edits must be the run's first ones, and it must keep all that the run keeps.")
-        if adapter.rotation_regime(len(trace)) != adapter.rotation_regime(len(base)):
-            return cls(trace, None, 0, 0)
-        common = common_length(trace.tokens, base.tokens)
-        start = min(common, len(trace) - 1, *(edit.first for edit in new))
-        if common < len(trace) or ("residual", 0) not in base.buffers:
-            return cls(trace, base, start, 0)
-        return cls(trace, base, start, min((edit.layer for edit in new), default=0))
-
-    def __len__(self) -> int:
-        return len(self.trace) - self.start
-
-    @property
-    def row(self) -> slice:
-        return slice(self.offset, self.offset + len(self))
-
-    @property
-    def regime(self) -> int:
-        """Only branches that have the same one can share a row."""
-        return self.trace.adapter.rotation_regime(len(self.trace))
-
-    def inherit(self) -> None:
-        """Copy from the base whatever is to be kept of the layers that will not be computed."""
-        if self.base is None:
-            return
-        self.trace.rules |= self.base.rules
-        for (site, layer), buffer in self.base.buffers.items():
-            if site in self.trace.keep and layer < self.layer:
-                self.trace.write(site, layer, 0, buffer[: len(self.trace)])
-
-    def record(self, site: str, layer: int, row: Tensor) -> None:
-        """Keep this branch's part of a row, after its base's part.
-
-        That is copied only now, so the base may be earlier in the same pass.
-        """
-        if self.start and self.base is not None and self.base is not self.trace:
-            self.trace.write(site, layer, 0, self.base.held(site, layer)[: self.start])
-        self.trace.write(site, layer, self.start, row[self.row])
 
 
 class _Pack:
@@ -112,9 +57,10 @@ class _Pack:
 
 
 def _can_share_a_pack(branch: Branch) -> bool:
-    if branch.base is None or branch.trace.keep or len(branch) > PACK_TOKENS // 2:
+    if branch.base is None or kept_sites(branch.trace.keep) & CACHE or len(branch) > PACK_TOKENS // 2:
         return False
-    return all(SITES[edit.site].packs for edit in branch.trace.edits)
+    # A layer whose attention is edited is attended again for the branch alone, which pays if it is the only one.
+    return len({edit.layer for edit in branch.trace.edits if SITES[edit.site].part is Part.ATTENTION_WEIGHTS}) <= 1
 
 
 def _packs(branches: Sequence[Branch], device: torch.device) -> Iterator[_Pack]:
@@ -126,20 +72,6 @@ def _packs(branches: Sequence[Branch], device: torch.device) -> Iterator[_Pack]:
             yield _Pack(group, device)
 
 
-def within_budget(branches: Sequence[Branch], tokens: int) -> Iterator[list[Branch]]:
-    """Yield consecutive groups of at most `tokens` tokens. A longer branch is a group of its own."""
-    group: list[Branch] = []
-    size = 0
-    for branch in branches:
-        if group and size + len(branch) > tokens:
-            yield group
-            group, size = [], 0
-        group.append(branch)
-        size += len(branch)
-    if group:
-        yield group
-
-
 class PackedPass:
     """A packed pass fills the traces of `branches`, which must be of one regime, ordered by layer, and each after
     its base.
@@ -148,13 +80,19 @@ class PackedPass:
     def __init__(self, adapter: Adapter, branches: Sequence[Branch]) -> None:
         self.adapter, self.branches = adapter, branches
         self.edits: dict[tuple[str, int], list[tuple[Branch, Edit]]] = defaultdict(list)
+        self.keeping: dict[str | tuple[str, int], list[Branch]] = defaultdict(list)
         self.joining: dict[int, list[Branch]] = defaultdict(list)
         offset = 0
         for branch in branches:
             branch.offset, offset = offset, offset + len(branch)
             self.joining[branch.layer].append(branch)
-            for edit in branch.trace.edits:
+            for edit in branch.edits:
                 self.edits[edit.site, edit.layer].append((branch, edit))
+            for place in branch.trace.keep:
+                self.keeping[place].append(branch)
+        self.unapplied = {place: edits[0][1] for place, edits in self.edits.items()}
+        stops = [branch.trace.stop for branch in branches]
+        self.layers = range(branches[0].layer, max(adapter.n_layers if stop is None else stop for stop in stops))
         self.recording = [branch for branch in branches if branch.trace.keep]
         self.alone = [branch for branch in branches if not _can_share_a_pack(branch)]
         self.packs = list(_packs(list(filter(_can_share_a_pack, branches)), adapter.device))
@@ -172,26 +110,58 @@ class PackedPass:
             adapter.evaluating(),
             adapter.blocks(positions.new_tensor(tokens), positions, self) as blocks,
             adapter.routing(self.visit),
+            attached(adapter.model, self._hooks()),
         ):
-            for layer in range(self.branches[0].layer, adapter.n_layers):
-                if joining := self._entering(layer, blocks.embedded):
-                    here = [] if residual is None else [residual.to(joining[0].device)]
-                    residual = torch.cat(here + joining)
-                assert residual is not None
+            for layer in self.layers:
+                residual = self._stream_at(layer, residual, blocks.embedded)
                 with self._sparing(layer, ends):
-                    residual = blocks.run(layer, self.visit("residual", layer, residual))
-        assert residual is not None
-        self.visit("residual", adapter.n_layers, residual)
+                    residual = blocks.run(layer, residual)
+        residual = self._stream_at(self.layers.stop, residual, blocks.embedded)
+        for edit in self.unapplied.values():
+            raise edit.never_applied()
         for branch, final in zip(self.branches, residual[ends.to(residual.device)], strict=True):
             branch.trace.final = final
+
+    def _wants(self, site: str, layer: int) -> bool:
+        """Say whether any branch edits or keeps a site."""
+        return bool(self.edits[site, layer] or self.keeping[site] or self.keeping[site, layer])
+
+    def _hooks(self) -> list[Hook]:
+        """Make hooks for the wanted sites that lie within the model's own blocks."""
+
+        def visit(site: str, layer: int, activation: Tensor) -> Tensor:
+            return self.visit(site, layer, activation[0])[None]
+
+        hooks = []
+        for site, described in SITES.items():
+            if described.is_within_block and site not in self._attention_inputs:
+                for layer in filter(partial(self._wants, site), self.layers):
+                    hooks += changing(self.adapter, site, layer, partial(visit, site, layer))
+        return hooks
+
+    @property
+    def _attention_inputs(self) -> tuple[str, ...]:
+        """These sites are what `mix` is given, in threes."""
+        rotated = ("query", "key", "value")
+        return ("q", "k", "v", *rotated) if self.adapter.has_latent_attention else rotated
 
     def _sparing(self, layer: int, ends: Tensor) -> AbstractContextManager[object]:
         """Run the last block's MLP on each run's last token alone, since nothing else is read unless more is kept or
         edited.
         """
-        kept = any(branch.trace.keep & {"residual", "experts"} for branch in self.recording)
-        spare = layer == self.adapter.n_layers - 1 and not kept and not self.edits["router", layer]
-        return self.adapter.mlp_only_at(layer, ends) if spare else nullcontext()
+        if layer < self.adapter.n_layers - 1 or self._wants("residual", layer + 1):
+            return nullcontext()
+        if any(self._wants(site, layer) for site in ("resid_mid", "router", "experts", "mlp_out")):
+            return nullcontext()
+        return self.adapter.mlp_only_at(layer, ends[: len(ends) - len(self.joining[layer + 1])])
+
+    def _stream_at(self, layer: int, residual: Tensor | None, embedded: Tensor) -> Tensor:
+        """Return the residual stream that enters a layer, edited, with the rows of the branches that join there."""
+        if joining := self._entering(layer, embedded):
+            here = [] if residual is None else [residual.to(joining[0].device)]
+            residual = torch.cat(here + joining)
+        assert residual is not None
+        return self.visit("residual", layer, residual)
 
     def _entering(self, layer: int, embedded: Tensor) -> list[Tensor]:
         branches = self.joining[layer]
@@ -201,37 +171,49 @@ class PackedPass:
 
     def visit(self, site: str, layer: int, activation: Tensor) -> Tensor:
         """Apply the edits at one site, in place, and then record it."""
+        self.unapplied.pop((site, layer), None)
         for branch, edit in self.edits[site, layer]:
+            activation[branch.row] = edit.apply(activation[branch.row], branch.start)
+        for branch in self.keeping[site] + self.keeping[site, layer]:
             if branch.layer <= layer:
-                activation[branch.row] = edit.apply(activation[branch.row], branch.start)
-        for branch in self.recording:
-            if branch.layer <= layer and site in branch.trace.keep:
                 branch.record(site, layer, activation)
         return activation
 
     def mix(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         """Return the heads' outputs for the whole row, in which each branch sees only its own past."""
-        for site, activation in (("query", query), ("key", key), ("value", value)):
+        for site, activation in zip(self._attention_inputs, cycle((query, key, value))):
             self.visit(site, layer, activation)
         for branch in self.recording:
             branch.trace.rules[layer] = rule
         z = query.new_empty(*query.shape[:2], value.shape[-1])
         for pack in self.packs:
             pack.attend(layer, query, key, value, rule, z)
+        edited = self._with_attention_edited(layer)
         for branch in self.alone:
-            if branch.layer <= layer:
-                seen = self._seen(branch, "key", layer, key), self._seen(branch, "value", layer, value)
-                if edits := attention_edits(branch.trace.edits, layer):
-                    z[branch.row] = attend_edited(query[branch.row], *seen, rule, edits)
-                else:
-                    z[branch.row] = attend(query[branch.row], *seen, None, rule)
+            if branch.layer <= layer and branch not in edited:
+                z[branch.row] = attend(query[branch.row], *self._seen(branch, layer, key, value), None, rule)
+        for branch, edits in edited.items():
+            z[branch.row] = attend_edited(query[branch.row], *self._seen(branch, layer, key, value), rule, edits)
         return z
 
+    def _with_attention_edited(self, layer: int) -> dict[Branch, list[Edit]]:
+        """Take up the edits of a layer's scores and pattern, by their branch."""
+        edited = defaultdict(list)
+        for site in ("scores", "pattern"):
+            self.unapplied.pop((site, layer), None)
+            for branch, edit in self.edits[site, layer]:
+                edited[branch].append(edit)
+        return edited
+
     @staticmethod
-    def _seen(branch: Branch, site: str, layer: int, row: Tensor) -> Tensor:
-        """Return a branch's keys or values from position 0."""
-        if site in branch.trace.keep:
-            return branch.trace.held(site, layer)
-        if branch.base is None:
-            return row[branch.row]
-        return torch.cat([branch.base.held(site, layer)[: branch.start], row[branch.row]])
+    def _seen(branch: Branch, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a branch's keys and values from position 0."""
+
+        def whole(site: str, row: Tensor) -> Tensor:
+            if branch.trace.keeps(site, layer):
+                return branch.trace.held(site, layer)
+            if branch.base is None:
+                return row[branch.row]
+            return torch.cat([branch.base.held(site, layer)[: branch.start], row[branch.row]])
+
+        return whole("key", key), whole("value", value)

@@ -13,8 +13,10 @@ from torch import Tensor
 from cellmech.engine.backends.adapter import Adapter, Model, users_hooks
 from cellmech.engine.checking import TELLING_CHECK, packing_problem
 from cellmech.engine.edits import Edit
-from cellmech.engine.packing.packed import Branch, PackedPass
-from cellmech.engine.plain import Hook, attached, run_plainly
+from cellmech.engine.hooking import Hook, attached
+from cellmech.engine.packing.branches import Branch
+from cellmech.engine.packing.packed import PackedPass
+from cellmech.engine.plain import run_plainly
 from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.errors import ModelError
 from cellmech.tasks.lookup import generate
