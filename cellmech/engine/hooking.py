@@ -48,7 +48,7 @@ def hook_on(adapter: Adapter, site: str, layer: int, change: Change) -> Hook:
     """Make the hook that passes what a site's own hook point carries through `change`."""
 
     def closure(activation: Tensor, hook: Any = None) -> Tensor:
-        return change(adapter.by_position(site, activation)).reshape(activation.shape)
+        return adapter.as_hooked(site, change(adapter.by_position(site, activation)), activation.shape)
 
     return adapter.hook_name(site, layer), closure
 

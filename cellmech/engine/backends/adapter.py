@@ -181,6 +181,10 @@ class Adapter(ABC):
             return activation.flatten(2).unflatten(2, (self.n_heads, -1))
         return activation
 
+    def as_hooked(self, site: str, activation: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """Undo `by_position`, for a hook whose activation has this shape."""
+        return activation.reshape(shape)
+
     @property
     @abstractmethod
     def stop_tokens(self) -> set[int]: ...

@@ -121,10 +121,14 @@ class BridgeAdapter(Adapter):
         attentions = [self.model.blocks[layer].attn for layer in self.attention_layers[:1]]
         return not self.has_latent_attention and all(hasattr(attention, "hook_rot_q") for attention in attentions)
 
+    def _has_heads_first(self, site: str) -> bool:
+        return self.has_latent_attention and SITES[site].part in (Part.PROJECTIONS, Part.ATTENTION_INPUTS)
+
     def by_position(self, site: str, activation: Tensor) -> Tensor:
-        if self.has_latent_attention and SITES[site].part in (Part.PROJECTIONS, Part.ATTENTION_INPUTS):
-            return activation.transpose(1, 2)
-        return super().by_position(site, activation)
+        return activation.transpose(1, 2) if self._has_heads_first(site) else super().by_position(site, activation)
+
+    def as_hooked(self, site: str, activation: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return activation.transpose(1, 2) if self._has_heads_first(site) else super().as_hooked(site, activation, shape)
 
     @property
     def stop_tokens(self) -> set[int]:
