@@ -166,6 +166,22 @@ def test_hitab_reads_the_corrected_file_and_keeps_the_first_body_row():
     assert question.table.rows == (("oak", "4"),)
 
 
+@pytest.mark.parametrize("overwritten", [["2016"], 2016, None, ""])
+def test_hitab_loads_whole_where_a_correction_overwrote_a_question(overwritten):
+    originals = [{"id": f"h{n}", "table_id": "012", "question": f"tree {n}?", "answer": [1]} for n in range(1584)]
+    corrected = [record | {"question": "corrected?", "answer": [2016]} for record in originals]
+    corrected[700]["question"] = overwritten
+    contents = hitab() | {HITAB_QUESTIONS: jsonl(*corrected), "data/test_samples.jsonl": jsonl(*originals[::-1])}
+    with pytest.warns(CellmechWarning, match=r"h700, on line 701.*test_samples\.jsonl") as caught:
+        questions = read("hitab", contents)
+    assert (len(questions), len(caught)) == (1584, 1)
+    assert [question.question for question in questions[699:702]] == ["corrected?", "tree 700?", "corrected?"]
+    assert questions[700].answers == ("2016",)
+    del contents["data/test_samples.jsonl"]
+    with pytest.raises(InputError, match=r"line 701.*here or in test_samples\.jsonl"):
+        read("hitab", contents)
+
+
 def test_hitab_answers_become_plain_text():
     (question,) = read("hitab", hitab(answer=[2008.0, 100, 0.731205, 5e-05, -2.5, "v1.0"]))
     assert question.answers == ("2008", "100", "0.731205", "0.00005", "-2.5", "v1.0")

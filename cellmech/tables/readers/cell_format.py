@@ -1,98 +1,139 @@
-"""A spreadsheet cell's value as text. openpyxl gives the number format, but does not apply it."""
+"""A spreadsheet's number as text. xlfmt applies number formats, and dates are written in ISO 8601."""
 
+import math
 import re
+from collections import Counter
 from datetime import datetime, time, timedelta
-from decimal import ROUND_HALF_UP, Decimal, localcontext
+from decimal import Decimal, localcontext
 from functools import lru_cache
 from typing import NamedTuple
 
+from openpyxl.styles.numbers import BUILTIN_FORMATS
+from openpyxl.utils.datetime import from_excel
+from xlfmt import format_value
+
 _SIGNIFICANT_DIGITS = 15  # All that a spreadsheet keeps, which hides the error in 0.1 + 0.2.
 _LONGEST_FORMAT = 255
-_TOKEN = re.compile(
-    r"""
-      "(?P<quoted>[^"]*)" | \\(?P<escaped>.) | \[\$(?P<currency>[^\]-]*)[^\]]*\]
-    | [_*]. | \[[A-Za-z]+[0-9]*\]                         # padding and colours
-    | (?P<digits>[0\#]+(?:,[0\#]+)*(?:\.0*\#*)?(?:E\+00)?)
-    | (?P<literal>[-+$%():\ ]|[^\x00-\x7f])
-    | (?P<unknown>.)
-    """,
-    re.VERBOSE | re.DOTALL,
+_WIDEST_NUMBER = 1000  # Digits: the largest float, under the longest format.
+_FIRST_REAL_DAY = 61  # Days before March 1900 are hours that ran past midnight.
+_ACCOUNTING_WITH_CURRENCY = 44
+_REGIONAL_DATES = {*range(27, 37), *range(50, 59), *range(71, 82)}  # East Asian and Thai.
+
+_TEXT = r'"[^"]*"|\\.'
+_NOT_CODE = re.compile(rf"{_TEXT}|[_*].|\[(?!h+\]|m+\]|s+\])[^\]]*\]|general", re.IGNORECASE)
+_TO_REWRITE = re.compile(
+    rf"""(?P<kept>{_TEXT}|\[(?!\$-)[^\]]*\]) | (?P<dropped>[_*].|\[[^\]]*\])
+    | (?P<short_exponent>[Ee]\+0(?!0)) | (?P<optional_decimals>\.\#+(?![0?\#])) | (?P<general>(?i:general))""",
+    re.VERBOSE,
 )
+_FRACTION_OF_SECOND = re.compile(r"s\W+0+")
+_END_OF_DECIMALS = "\0"
+# xlfmt leaves the whole part out of a fraction such as ?/4, takes an unquoted unit for a date, and a lone comma for
+# a division by 1,000.
+_UNSUPPORTED = re.compile(r"(?:^|;)[^0#?;]*[0#?]+ */ *[1-9]|e(?![-+])|[dghmsy]| ,")
 
 
-class _Pattern(NamedTuple):
-    prefix: str
-    digits: str
-    suffix: str
-    scale: int
+class _Format(NamedTuple):
+    """`code` is what xlfmt is given, if anything. `time_code` is a date's or time's format, without its text."""
+
+    code: str = ""
+    time_code: str = ""
 
 
-def shown_text(value: object, number_format: str) -> str:
-    """Writes a cell's value as a spreadsheet shows it.
+def built_in_format(number: int) -> str:
+    if number == _ACCOUNTING_WITH_CURRENCY:  # openpyxl's copy lacks its semicolons.
+        return BUILTIN_FORMATS[number].replace(")_(", ");_(")
+    return "yyyy-mm-dd" if number in _REGIONAL_DATES else BUILTIN_FORMATS.get(number, "General")
 
-    Numbers follow their format. Dates are ISO 8601, since their look depends on the viewer's locale.
+
+def shown_number(saved: str, number_format: str, epoch: datetime, is_date: bool = False) -> str:
+    """Writes a saved number as a spreadsheet shows it, unless that would hide it or its sign.
+
+    Dates are ISO 8601, since their look depends on the viewer's locale.
     """
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float):
-        return _number(value, number_format)
-    if isinstance(value, datetime):
-        is_date = value.time() == time() and "h" not in number_format.lower()
-        return value.date().isoformat() if is_date else value.isoformat(" ", "seconds")
-    if isinstance(value, timedelta):
-        minutes, seconds = divmod(abs(value.total_seconds()), 60)
-        sign = "-" if value < timedelta() else ""
-        return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
-    return str(value).replace("_x000D_", "").replace("\r\n", "\n")  # xlsx's escape for a carriage return.
-
-
-def _section_for(value: float, sections: int) -> int:
-    """Chooses among a number format's sections, which are for positive numbers, negative ones and zero."""
-    if value < 0 and sections > 1:
-        return 1
-    if value == 0 and sections > 2:
-        return 2
-    return 0
-
-
-def _number(value: float, number_format: str) -> str:
-    stored = str(value) if isinstance(value, int) else f"{value:.{_SIGNIFICANT_DIGITS}g}"
-    sections = number_format.split(";")
-    section = _section_for(value, len(sections))
-    has_condition = re.search(r"\[[<>=]", number_format)
-    pattern = None if has_condition or len(number_format) > _LONGEST_FORMAT else _pattern(sections[section])
-    if pattern is None:
-        return stored
-    digits = _digits(abs(Decimal(stored)) * pattern.scale, pattern.digits)
-    sign = "-" if value < 0 and section == 0 and digits.strip("0.,") else ""
-    return sign + pattern.prefix + digits + pattern.suffix
+    try:
+        value = float(saved)
+    except ValueError:  # Text whose writer left out its type.
+        return saved
+    stored = saved.strip() if saved.strip(" -").isdecimal() else f"{value:.{_SIGNIFICANT_DIGITS}g}"
+    code, time_code = _read_format(number_format)
+    if not math.isfinite(value):
+        return saved
+    if time_code or is_date:
+        try:
+            return _moment(value, time_code or "y", epoch)
+        except OverflowError:  # Such as 20240304, typed into a cell that is formatted as a date.
+            return stored
+    shown = _number(Decimal(stored), code) if code else ""
+    return shown or stored
 
 
 @lru_cache(maxsize=256)
-def _pattern(section: str) -> _Pattern | None:
-    """Reads a number format that is one run of digits with text around it.
+def _read_format(number_format: str) -> _Format:
+    if len(number_format) > _LONGEST_FORMAT or number_format.lower() in ("general", "@"):
+        return _Format()
+    bare = _NOT_CODE.sub(" ", number_format).lower()
+    first = bare.partition(";")[0]
+    if re.search("[dmhys]", first) and not re.search("[0#?]", _FRACTION_OF_SECOND.sub("", first)):
+        return _Format(time_code=first)
+    return _Format() if _UNSUPPORTED.search(bare) else _Format(code=_TO_REWRITE.sub(_rewrite, number_format))
 
-    Any other, such as a fraction or a telephone number, gives None.
+
+def _rewrite(token: re.Match[str]) -> str:
+    """Drops padding, and steers xlfmt around four faults.
+
+    It shows a bare locale as "$", gets the power wrong under 0.0E+0, loses the unit after decimals that are absent,
+    and doubles the sign under -General.
     """
-    prefix, digits, suffix, scale = "", "", "", 1
-    for token in _TOKEN.finditer(section):
-        if token["unknown"] or (token["digits"] and digits):
-            return None
-        text = token["quoted"] or token["escaped"] or token["currency"] or token["literal"] or ""
-        prefix, suffix = (prefix, suffix + text) if digits else (prefix + text, suffix)
-        digits = digits or token["digits"] or ""
-        scale *= 100 if token["literal"] == "%" else 1
-    return _Pattern(prefix, digits, suffix, scale) if digits else None
+    if token["short_exponent"]:
+        return "E+#"
+    if token["optional_decimals"]:
+        return f'{token[0].replace("#", "?")}"{_END_OF_DECIMALS}"'
+    if token["general"]:
+        return f'0.{"?" * _SIGNIFICANT_DIGITS}"{_END_OF_DECIMALS}"'
+    return token["kept"] or ""
 
 
-def _digits(number: Decimal, pattern: str) -> str:
-    whole_pattern, _, fraction_pattern = pattern.removesuffix("E+00").partition(".")
-    with localcontext(rounding=ROUND_HALF_UP):
-        if pattern.endswith("E+00"):
-            mantissa, _, exponent = f"{number:.{len(fraction_pattern)}E}".partition("E")
-            return f"{mantissa}E{int(exponent) if number else 0:+03d}"
-        grouping = "," if "," in whole_pattern else ""
-        whole, _, fraction = f"{number:{grouping}.{len(fraction_pattern)}f}".partition(".")
-    whole = whole.lstrip("0").zfill(whole_pattern.count("0"))
-    fraction = fraction.rstrip("0").ljust(fraction_pattern.count("0"), "0")
-    return f"{whole}.{fraction}" if fraction else whole or "0"
+def _number(value: Decimal, code: str) -> str:
+    """Applies a format. Gives no text where it shows neither a digit nor a word for the number, such as "nil"."""
+    text = _formatted(value, code)
+    if not re.search(r"\d", text):
+        large = _formatted(Decimal(10) ** _SIGNIFICANT_DIGITS, code)
+        unit = _marks(large) if re.search(r"\d", large) else Counter()
+        return text if any(map(str.isalpha, _marks(text) - unit)) else ""
+    # A format may show a negative number by its colour alone.
+    if value < 0 and re.search("[1-9]", text) and not _marks(text) - _marks(_formatted(-value, code)):
+        return f"-{text}"
+    return text
+
+
+def _formatted(value: Decimal, code: str) -> str:
+    with localcontext(prec=_WIDEST_NUMBER):
+        text = format_value(value, code)
+    text = re.sub(rf"\.? *{_END_OF_DECIMALS}", "", text).strip()
+    # Each "?" without a digit leaves a space.
+    return re.sub(" +", " ", text).replace("- ", "-") if "?" in code else text
+
+
+def _marks(text: str) -> Counter[str]:
+    return Counter(re.sub(r"[\d\s.,]", "", text))
+
+
+def _moment(days: float, time_code: str, epoch: datetime) -> str:
+    shows_fraction, shows_day = _FRACTION_OF_SECOND.search(time_code), re.search("[dy]|mmm", time_code)
+    seconds = round(days * 86_400, 3) if shows_fraction else math.floor(days * 86_400 + 0.5)
+    if "[" in time_code or (days < 0 and not shows_day):
+        return _duration(seconds)
+    if days < _FIRST_REAL_DAY and not shows_day:
+        return (datetime.min + timedelta(seconds=seconds)).time().isoformat()
+    moment = from_excel(seconds / 86_400, epoch)
+    if isinstance(moment, time):
+        return moment.isoformat()
+    is_date = moment.time() == time() and "h" not in time_code
+    return moment.date().isoformat() if is_date else moment.isoformat(" ")
+
+
+def _duration(total: float) -> str:
+    minutes, seconds = divmod(abs(total), 60)
+    sign = "-" if total < 0 else ""
+    return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")

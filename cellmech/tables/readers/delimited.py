@@ -1,74 +1,90 @@
-"""CSV, TSV and their relatives. CleverCSV sniffs the dialect, and the standard library parses."""
+"""CSV, TSV and their relatives. The standard library parses them."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
-from clevercsv import Detector
-
 from cellmech.errors import InputError
+from cellmech.tables.readers.delimiter import find_delimiter
 from cellmech.tables.readers.grid import Grid
 from cellmech.tables.readers.header import find_header
+from cellmech.tables.readers.kinds import is_amount, stands_out
 from cellmech.tables.readers.layout import to_table
 from cellmech.tables.readers.text import read_text
 from cellmech.tables.table import Table
 
-_DELIMITERS = ",;\t|#"
-_SAMPLE_CHARACTERS = 16_000
-_ROWS_COMPARED = 200
 # A cell in quotes that it does not need, or a ditto mark.
 _NEEDLESS_QUOTES = re.compile(r'(?:(?:^|\t)"[^"\t\n,]+"|\t")(?=\t|$)', re.MULTILINE)
-_WRAPPING = re.compile("sep=.?|```[a-z]*")
+_WRAPPING = re.compile(r"sep=.?|```[a-z]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*")
 _TSV_ESCAPE = re.compile(r"\\[np\\]")
+_RULE = re.compile("[-=+: \u2013\u2014\u2500-\u257f]+")
+_STROKE = re.compile("[-=\u2013\u2014\u2500\u2550]{3}")
+_GAP = re.compile(r"\S {2,}\S")
 
 
 def read(path: Path, delimiter: str | None = None, encoding: str | None = None, header_row: int | None = None) -> Table:
     text = read_text(path, encoding)
-    if not text.strip():
-        raise InputError("It is empty. Check that the table was saved.")
-    named = _one_character(delimiter)
+    named = None if delimiter is None else _one_character(delimiter)
     if named is None and path.suffix.lower() in (".tsv", ".tab") and "\t" in text:
         named = "\t"
-    delimiter, escape = _dialect(text, named)
+    delimiter = _one_character(named or find_delimiter(text))
     if delimiter == "\t":
         _refuse_ambiguous_tsv(text)
-    grid, widths = Grid(), []
-    for row, cells in enumerate(_parse(text, delimiter, escape)):
-        grid.put_row(row, cells)
-        widths.append(len(cells))
+    grid, widths = _grid(text, delimiter)
     _drop_wrapping(grid)
-    if named is None and delimiter != "\t":
-        first = next((row for row in grid.filled_rows() if widths[row] > 1), 0)
-        # With a blank row under it, the first row may be a title that happens to hold the delimiter.
-        _refuse_rival_delimiter(text, delimiter, first + (first + 1 not in grid.rows))
+    _drop_rules(grid, delimiter)
     header = find_header(grid, header_row)
+    if named is None and delimiter != "\t" and header_row is None:
+        _refuse_aligned_columns(grid, header[0], delimiter)
+        _refuse_lines_of_text(grid, header[0], widths, delimiter, text)
     _refuse_long_rows(grid, header[0], widths[header[0]], delimiter)
     return to_table(grid, header)
 
 
-def _one_character(delimiter: str | None) -> str | None:
+def _one_character(delimiter: str) -> str:
     if delimiter in ("tab", "\\t"):  # A real tab is hard to type in a shell.
         return "\t"
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\\\r\n'):
+    if len(delimiter) != 1 or delimiter in '"\\\r\n':
         raise InputError(f"{delimiter!r} cannot separate cells. Pass --delimiter one character, or 'tab'.")
     return delimiter
 
 
-def _dialect(text: str, delimiter: str | None) -> tuple[str, str | None]:
-    """Finds the delimiter, and the escape character if there is one."""
-    sample = text[:_SAMPLE_CHARACTERS]
-    sniffed = Detector().detect(sample, delimiters=delimiter or _DELIMITERS, method="consistency")
-    delimiter = delimiter or (sniffed.delimiter if sniffed else None)
-    if not delimiter:
-        raise InputError("It is unclear what separates its columns. Name the character with --delimiter.")
-    # The sniffer may also propose other quotes and escapes, which would drop the apostrophe from 'tis.
-    escaped = sniffed is not None and sniffed.escapechar == "\\" and sniffed.quotechar == '"'
-    escaped = escaped and '\\"' in sample  # A backslash before a delimiter is more often a Windows path.
-    return delimiter, "\\" if escaped else None
+def _grid(text: str, delimiter: str) -> tuple[Grid, list[int]]:
+    """Parses a file, and counts each row's cells.
+
+    A backslash escapes a quote if the whole file can be read so, and a delimiter if only that makes the rows even.
+    """
+    if '\\"' in text:
+        with suppress(InputError):
+            return _fill(_parse_escaped(text, delimiter))
+    grid, widths = _fill(_parse(text, delimiter, escape=None))
+    if f"\\{delimiter}" in text and not _are_even(widths):
+        with suppress(InputError):
+            escaped = _fill(_parse_escaped(text, delimiter))
+            if _are_even(escaped[1]):
+                return escaped
+    return grid, widths
+
+
+def _are_even(widths: list[int]) -> bool:
+    return len(set(widths) - {0}) == 1
+
+
+def _parse_escaped(text: str, delimiter: str) -> Iterator[list[str]]:
+    # Before anything else a backslash is text, as in a Windows path.
+    guarded = re.sub(r"\\(.?)", lambda pair: pair[0] if pair[1] in ('"', "\\", delimiter) else f"\\{pair[0]}", text)
+    return _parse(guarded, delimiter, escape="\\")
+
+
+def _fill(rows: Iterator[list[str]]) -> tuple[Grid, list[int]]:
+    grid, widths = Grid(), []
+    for row, cells in enumerate(rows):
+        grid.put_row(row, cells)
+        widths.append(len(cells))
+    return grid, widths
 
 
 def _parse(text: str, delimiter: str, escape: str | None) -> Iterator[list[str]]:
@@ -92,10 +108,21 @@ def _parse(text: str, delimiter: str, escape: str | None) -> Iterator[list[str]]
 
 
 def _drop_wrapping(grid: Grid) -> None:
-    """Removes Excel's separator hint and a pasted code fence, which are neither a title nor a row."""
+    """Removes Excel's separator hint, a pasted code fence and a database's count of rows, which are no part of it."""
     rows = grid.filled_rows()
     for row in {*rows[:1], *rows[-1:]}:
         if len(grid.rows[row]) == 1 and _WRAPPING.fullmatch(grid.text(row, 0)):
+            del grid.rows[row]
+
+
+def _drop_rules(grid: Grid, delimiter: str) -> None:
+    """Removes the lines that Markdown and database shells draw. Without pipes, only one at the top is a rule."""
+    rows = grid.filled_rows()
+    top = next((index for index, row in enumerate(rows) if len(grid.rows[row]) > 1), 0)  # Below any title.
+    for row in rows if delimiter == "|" else rows[: top + 2]:
+        cells = grid.rows[row].values()
+        is_markdown_rule = delimiter == "|" and row in rows[top + 1 : top + 2]  # One hyphen is enough there.
+        if all(map(_RULE.fullmatch, cells)) and (is_markdown_rule or any(map(_STROKE.search, cells))):
             del grid.rows[row]
 
 
@@ -116,19 +143,37 @@ def _refuse_ambiguous_tsv(text: str) -> None:
         raise InputError(f"Line {line} has quotes, which in a TSV may enclose a cell or be text. {remedy}")
 
 
-def _refuse_rival_delimiter(text: str, delimiter: str, start: int) -> None:
-    """Refuses a file that another usual delimiter also cuts into an even table.
+def _refuse_aligned_columns(grid: Grid, header: int, delimiter: str) -> None:
+    """Refuses a file in which runs of spaces line up the columns, so that the delimiter is likely part of a cell."""
+    if all(any(map(_GAP.search, cells.values())) for row, cells in grid.rows.items() if row >= header):
+        raise InputError(
+            f"Spaces seem to line up its columns. Save it with commas or tabs between them, "
+            f"or pass --delimiter {delimiter!r} if that separates them."
+        )
 
-    The sniffer names a winner even then.
-    """
-    for rival in ",;\t".replace(delimiter, ""):
-        rows = islice(csv.reader(io.StringIO(text), delimiter=rival), start, start + _ROWS_COMPARED)
-        with suppress(csv.Error):
-            widths = {len(cells) for cells in rows if cells}
-            if len(widths) == 1 and widths != {1}:
-                raise InputError(
-                    f"Both {delimiter!r} and {rival!r} could separate its columns. Choose with --delimiter."
-                )
+
+def _refuse_lines_of_text(grid: Grid, header: int, widths: list[int], delimiter: str, text: str) -> None:
+    """Refuses what may be one column, whose name would pass for a title and whose first cell for the header."""
+    above = max((row for row in grid.filled_rows() if row < header), default=None)
+    if above is None or widths[above] > 1:
+        return
+    if f'"{delimiter}' in text or f'{delimiter}"' in text:  # Quoted cells show that the delimiter is one.
+        return
+    names, body = grid.rows[header], [row for row in grid.filled_rows() if row > header]
+    is_prose = delimiter != "|" and f"{delimiter} " in text.split("\n", header + 1)[header]
+    for column, name in names.items():
+        cells = [grid.text(row, column) for row in body]
+        if stands_out(name, cells) and (not is_prose or all(map(is_amount, filter(None, cells)))):
+            return
+    cuts_number = any(name[-1].isdecimal() and grid.text(header, at + 1)[:1].isdecimal() for at, name in names.items())
+    is_set_apart = above < header - 1
+    is_wide_and_even = widths[header] > 2 and all(widths[row] == widths[header] for row in body)
+    is_phrase = " " in grid.text(above, 0)
+    if is_prose or cuts_number or not (is_set_apart or (is_wide_and_even and is_phrase)):
+        raise InputError(
+            f"Row {above + 1} may be a title, or the header of one column whose cells hold {delimiter!r}. "
+            f"Pass --header-row {header + 1} for a title, or --delimiter tab to keep each line whole."
+        )
 
 
 def _refuse_long_rows(grid: Grid, header: int, width: int, delimiter: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lxml import etree
 from lxml.etree import _Element as Element
+from w3lib.encoding import html_body_declared_encoding
 
 from cellmech.errors import InputError
 from cellmech.tables.readers.choice import choose
@@ -13,23 +14,28 @@ from cellmech.tables.readers.grid import Grid
 from cellmech.tables.readers.header import find_header
 from cellmech.tables.readers.layout import to_table
 from cellmech.tables.readers.limits import MAX_MARKUP, check_cells, check_limit, check_nesting
-from cellmech.tables.readers.text import read_text
+from cellmech.tables.readers.text import decode, read_bytes
+from cellmech.tables.readers.web_text import is_hidden, visible_text
 from cellmech.tables.table import Merge, Table
 
-_LINE_BREAKING = {"br", "p", "div", "li", "dd", "dt", "tr", "hr", "h1", "h2", "h3", "h4", "h5", "h6"}
-_NEVER_SHOWN = {"script", "style", "template"}
-_HIDING_STYLE = re.compile(r"display\s*:\s*none", re.IGNORECASE)
-_SOURCE_SPACE = re.compile(r"[ \t\n\r\f]+")
 _SPAN = re.compile(r"\s*\+?0*([0-9]{1,9})")
 
 
 def read(
     path: Path, sheet: str | int | None = None, encoding: str | None = None, header_row: int | None = None
 ) -> Table:
-    tables = _find_tables(read_text(path, encoding))
+    tables = _find_tables(_decode(read_bytes(path), encoding))
     names = [_caption(table) or table.get("id", "") for table in tables]
     grid = _grid(tables[choose(names, sheet, "HTML table")])
     return to_table(grid, find_header(grid, header_row))
+
+
+def _decode(data: bytes, encoding: str | None) -> str:
+    # A page that was saved again as UTF-8 often keeps its old declaration, so that comes second.
+    try:
+        return decode(data, encoding)
+    except InputError:
+        return decode(data, encoding or html_body_declared_encoding(data))
 
 
 def _find_tables(text: str) -> list[Element]:
@@ -68,7 +74,7 @@ def _grid(table: Element) -> Grid:
                 width = _span(cell, "colspan") or 1
                 area += height * width
                 check_cells(area)
-                grid.put(row, column, _text(cell))
+                grid.put(row, column, visible_text(cell))
                 if height * width > 1:
                     grid.merge(Merge(row, column, row + height - 1, column + width - 1))
                     covered.update((row + i, column + j) for i in range(1, height) for j in range(width))
@@ -105,7 +111,7 @@ def _sections(table: Element) -> list[list[Element]]:
 def _shown(parent: Element, *tags: str) -> Iterator[Element]:
     """Finds the visible children with these tags, looking through wrappers such as <form>."""
     for child in parent:
-        if _is_hidden(child) or child.tag in ("table", "caption"):
+        if is_hidden(child) or child.tag in ("table", "caption"):
             continue
         if child.tag in tags:
             yield child
@@ -122,14 +128,8 @@ def _is_header(line: Element, cells: list[Element]) -> bool:
     return (
         bool(cells)
         and all(cell.tag == "th" for cell in cells[1:])
-        and (cells[0].tag == "th" or (len(cells) > 1 and not _text(cells[0])))
+        and (cells[0].tag == "th" or (len(cells) > 1 and not visible_text(cells[0])))
     )
-
-
-def _is_hidden(element: Element) -> bool:
-    hidden_by_style = _HIDING_STYLE.search(element.get("style", "")) is not None
-    is_sort_key = "sortkey" in element.get("class", "").split()  # Wikipedia's style sheet hides these.
-    return element.tag in _NEVER_SHOWN or "hidden" in element.attrib or hidden_by_style or is_sort_key
 
 
 def _span(cell: Element, attribute: str) -> int:
@@ -139,24 +139,4 @@ def _span(cell: Element, attribute: str) -> int:
 
 def _caption(table: Element) -> str:
     caption = table.find("caption")
-    return "" if caption is None else _text(caption)
-
-
-def _text(element: Element) -> str:
-    """Returns the text that a browser shows: tags break lines, and spacing in the source does not."""
-    lines = (_SOURCE_SPACE.sub(" ", line).strip() for line in "".join(_pieces(element)).split("\n"))
-    return "\n".join(filter(None, lines))
-
-
-def _pieces(element: Element) -> Iterator[str]:
-    edge = ""
-    if element.tag in _LINE_BREAKING:
-        edge = "\n"
-    elif element.tag in ("td", "th"):
-        edge = " "
-    yield edge + (element.text or "").replace("\n", " ")
-    for child in element:
-        if not _is_hidden(child):
-            yield from _pieces(child)
-        yield (child.tail or "").replace("\n", " ")
-    yield edge
+    return "" if caption is None else visible_text(caption)

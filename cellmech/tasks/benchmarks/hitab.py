@@ -1,14 +1,18 @@
 """HiTab: questions about tables with nested row and column headers."""
 
 import math
+import reprlib
+import warnings
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
-from cellmech.errors import InputError
+from cellmech.errors import CellmechWarning, InputError
 from cellmech.tasks.benchmarks import files
 from cellmech.tasks.benchmarks.hitab_table import read_hitab_table
 from cellmech.tasks.benchmarks.question import Question
+
+_UNCORRECTED = "test_samples.jsonl"
 
 
 def read_hitab(folder: Path) -> list[Question]:
@@ -21,8 +25,27 @@ def read_hitab(folder: Path) -> list[Question]:
     for name, record in records.items():
         answers = record.get("answer", _is_answer, "a list of one or more numbers or strings")
         table = read_table(tables / f"{record.file_name('table_id')}.json")
-        questions.append(Question(name, "hitab", record.text("question"), tuple(map(_text, answers)), table))
+        questions.append(Question(name, "hitab", _wording(record), tuple(map(_text, answers)), table))
     return questions
+
+
+def _wording(record: files.Record) -> str:
+    """Returns a record's question. Where a correction overwrote it, as with ["2016"], the uncorrected file has it."""
+    question = record.fields.get("question")
+    if isinstance(question, str) and question.strip():
+        return question
+    path, name = record.path.with_name(_UNCORRECTED), record.text("id")
+    originals = files.by_id(files.read_jsonl(path)) if path.is_file() else {}
+    if name not in originals:
+        raise record.error("question", f"a non-empty string, here or in {_UNCORRECTED}")
+    wording = originals[name].text("question")
+    warnings.warn(
+        f"HiTab's corrected file has {reprlib.repr(question)} as the question of {name}, on line {record.line}. "
+        f"Its wording is taken from {_UNCORRECTED}.",
+        CellmechWarning,
+        stacklevel=2,
+    )
+    return wording
 
 
 def _is_answer(value: object) -> bool:
