@@ -7,11 +7,18 @@ from typing import Any
 
 
 def _plain(value: Any) -> Any:
-    """Turn a dataclass, a range or an array into something that JSON can hold."""
+    """Turn a dataclass, a range or an array into something that JSON can hold.
+
+    A class whose digests are stored, and which has since gained fields, says with `digested` what identifies it.
+    """
+    if hasattr(value, "digested"):
+        return value.digested()
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     if isinstance(value, range):
         return list(value)
+    if not value.shape:
+        return value.item()
     return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
 
 

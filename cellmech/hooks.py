@@ -9,9 +9,11 @@ act on every step. Any other pass of several tokens is a new prompt.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
+from cellmech.arguments import native, whole_number
 from cellmech.engine import edits
 from cellmech.engine.backends.adapter import Adapter, Model
 from cellmech.engine.backends.models import adapter_for
@@ -20,6 +22,7 @@ from cellmech.engine.hooking import Hook, attached
 from cellmech.engine.plain import as_hook
 from cellmech.engine.prompt_length import PromptFinder
 from cellmech.errors import InputError
+from cellmech.results.heads import as_heads
 
 __all__ = ["ablate_heads", "add_vector", "attached", "patch_heads", "patch_residual"]
 
@@ -31,7 +34,7 @@ def _resolve(positions: Positions, length: int) -> list[int]:
         if max(positions.stop or 0, -(positions.start or 0)) > length:
             raise InputError(f"The span {positions} runs past the prompt's {length} tokens.")
         positions = range(length)[positions]
-    listed = [positions] if isinstance(positions, int) else list(positions)
+    listed = [whole_number("A position", one) for one in np.ravel(native(positions))]
     if not listed or not all(-length <= position < length for position in listed):
         raise InputError(f"Positions must be some of the prompt's {length} tokens; got {listed}.")
     return [position % length for position in listed]
@@ -68,7 +71,7 @@ def _with_batch_axis(adapter: Adapter, site: str, activation: Tensor) -> Tensor:
 
 
 def _grouped(adapter: Adapter, heads: Iterable[tuple[int, int]]) -> dict[int, list[int]]:
-    heads = list(heads)
+    heads = as_heads(heads)
     adapter.check_heads(heads)
     if not heads:
         raise InputError("No head was given, so the hook would change nothing.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cellmech.analyses.mapping import Analysis
 from cellmech.errors import CellmechWarning, InputError
+from cellmech.results.heads import as_heads
 from cellmech.results.ranking_files import read_heads
 from cellmech.results.result import Head, Ranking, Result, check_same_model, load_result
 from cellmech.tasks.splits import Item
@@ -29,7 +30,7 @@ def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequenc
         check_same_model(heads, analysis.model, "This ranking")
         warn_of_reuse(heads, items, "These heads were chosen")
         return heads.top(heads.family_size if top is None else top)
-    listed = list(dict.fromkeys(Head(int(layer), int(head)) for layer, head in heads))
+    listed = list(dict.fromkeys(as_heads(heads)))
     analysis.adapter.check_heads(listed)
     count = len(listed) if top is None else top
     if not 1 <= count <= len(listed):

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from random import Random
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from cellmech.arguments import native, whole_number
 from cellmech.errors import InputError
 from cellmech.results.families import active_heads, are_active
 from cellmech.results.intervals import Interval
@@ -18,6 +20,18 @@ FAMILIES = ("row-alignment", "column-alignment", "coordinate", "row-index", "col
 # CL's rule for how often a mover attends to the target, and the least effect that counts as moving.
 MOVER_ATTENDS = 0.7
 MOVER_EFFECT = 0.01
+
+
+def as_heads(heads: Iterable[Any]) -> list[Head]:
+    """Read `(layer, head)`s as they were given, and refuse any that is not two whole numbers."""
+    read = []
+    for given in heads:
+        match native(given):
+            case (layer, head):
+                read.append(Head(whole_number("A layer", layer), whole_number("A head", head)))
+            case other:
+                raise InputError(f"A head is (layer, head), and heads are a list such as [(9, 6)]; got {other!r}.")
+    return read
 
 
 def movers(result: Result) -> list[Head]:
@@ -41,7 +55,7 @@ def matched_random(heads: Sequence[tuple[int, int]], n_heads: int, seed: object)
 
     Where a layer has too few others, some of `heads` make up the number.
     """
-    random, drawn = Random(f"heads {seed}"), []
+    random, drawn = Random(f"heads {native(seed)}"), []
     for layer, count in sorted(Counter(layer for layer, _ in heads).items()):
         order = random.sample(range(n_heads), n_heads)
         order.sort(key=lambda head: (layer, head) in heads)

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 from cellmech.errors import Excluded, InputError
 from cellmech.hashing import digest
 from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.named_regions import Place, Region, locate_regions, map_named_regions, numbered_names, with_regions
 from cellmech.tasks.regions import NAMES, Change, map_regions
 from cellmech.tasks.tokens import Encoder, Tokens, common_length
 
@@ -34,15 +36,27 @@ class Pair:
     answer: str
     foil: str
     origin: Counterfactual | None = None
+    regions: tuple[Region, ...] = ()
 
     @classmethod
-    def from_text(cls, clean: str, corrupt: str, answer: str, foil: str) -> "Pair":
-        """Make a pair from any two prompts. Its regions are its token positions."""
+    def from_text(
+        cls, clean: str, corrupt: str, answer: str, foil: str, *, regions: Mapping[str, Place] | None = None
+    ) -> "Pair":
+        """Make a pair from any two prompts. Its regions are its token positions, unless `regions` names some.
+
+        Each name maps to its text in the clean prompt, or to `(text, 2)` for that text's second occurrence. The
+        corrupt prompt may differ only inside them. Pairs with the same names are averaged region by region, however
+        long they are and wherever their regions lie.
+        """
         if clean == corrupt:
             raise InputError("The clean and corrupt prompts are the same, so there is nothing to patch.")
         if answer == foil or not (answer and foil):
             raise InputError(f"The answer {answer!r} and the foil {foil!r} must be two different texts.")
-        return cls(clean, corrupt, answer, foil)
+        return cls(clean, corrupt, answer, foil, regions=locate_regions(clean, regions or {}))
+
+    def digested(self) -> list[Any]:
+        """List what identifies the pair. Without named regions, that is what it was before pairs had any."""
+        return [self.clean, self.corrupt, self.answer, self.foil, self.origin, *self.regions]
 
     @property
     def id(self) -> str:
@@ -56,7 +70,7 @@ class Pair:
     def encode(self, encoder: Encoder) -> "EncodedPair":
         """Tokenise each prompt with both continuations, and stop at the first token where those differ."""
         prompts, choices = [], set()
-        for prompt in (self.clean, self.corrupt):
+        for prompt in (with_regions(self.clean, self.regions), self.corrupt):
             answered, foiled = encoder.encode(prompt, self.answer), encoder.encode(prompt, self.foil)
             length = common_length(answered.ids, foiled.ids)
             if length in (0, len(answered), len(foiled)):
@@ -87,6 +101,8 @@ class EncodedPair:
         if origin is None:
             if len(self.clean) != len(self.corrupt):
                 raise Excluded("the two prompts do not line up token by token (make them equally long)")
+            if self.pair.regions:
+                return map_named_regions(self.clean, self.corrupt, self.pair.regions)
             return {position: range(position, position + 1) for position in range(len(self.clean))}
         places = origin.clean, origin.foil_cell, origin.change
         clean, corrupt = map_regions(self.clean, *places), map_regions(self.corrupt, *places, origin.corrupt)
@@ -95,9 +111,11 @@ class EncodedPair:
         return clean
 
     def region_names(self) -> dict[int, str]:
-        """Name each region by its role or, in a pair made from plain text, by its clean token."""
+        """Name each region by its role, as the user named it, or else by its clean token."""
         if self.pair.origin:
             return NAMES[self.pair.origin.change]
+        if self.pair.regions:
+            return numbered_names(self.pair.regions)
         return {position: self.clean.piece([position]) for position in range(len(self.clean))}
 
     def _repr_html_(self) -> str:
@@ -110,6 +128,22 @@ class EncodedPair:
                 lines.append(f"<tr><td>{number}</td>{cells}</tr>")
         head = "<tr><th>region</th><th>role</th><th>clean</th><th>corrupt</th></tr>"
         return f'<table class="tex2jax_ignore">{head}{"".join(lines)}</table>'
+
+
+def named_regions(pairs: Iterable[Pair]) -> dict[int, str]:
+    """Give the names of the pairs' regions by number if the user named them, and otherwise nothing.
+
+    Pairs are refused if a number would mean different things in them.
+    """
+    kinds = {tuple(region.name for region in pair.regions): pair.regions for pair in pairs}
+    if len(kinds) > 1:
+        first, second, *_ = (", ".join(names) or "none" for names in kinds)
+        raise InputError(
+            f"These pairs name different regions ({first}; {second}). Give all the same names in the same order, "
+            "or patch each kind apart."
+        )
+    regions = next(iter(kinds.values()), ())
+    return numbered_names(regions) if regions else {}
 
 
 class Pairs(list[Pair]):

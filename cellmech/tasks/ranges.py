@@ -43,8 +43,8 @@ class LookupRange:
         return {key: sorted(value) if key in _WORD_LISTS else value for key, value in declared.items()}
 
     def check(self, prompt: Marked) -> None:
-        """Exclude a prompt that lies beyond the range. Text with no spans poses no task, so it passes."""
-        if not prompt.spans:
+        """Exclude a prompt that lies beyond the range. Plain text poses no task, so it passes, named regions or not."""
+        if all(label[0] == "region" for label in prompt.spans):
             return
         labels = [label for label in prompt.spans if isinstance(label, tuple)]
         cells = [label for label in labels if len(label) == 3 and label[0] == "cell"]

@@ -18,22 +18,25 @@ from cellmech.analyses.pairs.sweeping import (
     listed,
     sweep_pairs,
 )
+from cellmech.arguments import whole_number
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import encoder_for
 from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import Excluded, InputError, check_choice
 from cellmech.results.result import Result
-from cellmech.tasks.pairs import EncodedPair, Pair
+from cellmech.tasks.pairs import EncodedPair, Pair, named_regions
 from cellmech.tasks.regions import NAMES
 
 END_PARTS = ("end, but for the last token", "last token")
 
 
-def _region_names(analysis: Analysis, pairs: Sequence[Pair]) -> dict[int, str]:
+def region_names(analysis: Analysis, pairs: Sequence[Pair]) -> dict[int, str]:
     """Say what the pairs' regions are called. Averaging is refused where a number would mean different things."""
     if analysis.settings["change"] == "mixed":
         raise InputError("These pairs differ in change or protocol, so their regions do; patch each kind apart.")
+    if named := named_regions(pairs):
+        return named
     found: dict[int, dict[int, str]] = {}
     telling = pairs if analysis.settings["change"] == "text" else pairs[:1]
     for pair in telling:
@@ -44,8 +47,26 @@ def _region_names(analysis: Analysis, pairs: Sequence[Pair]) -> dict[int, str]:
         except Excluded:
             continue
     if len(found) > 1:
-        raise InputError("Text pairs are patched by position, so all must be equally long; patch them apart.")
+        raise InputError(
+            "Text pairs are patched by position, so all must be equally long; name their regions, or patch them apart."
+        )
     return NAMES.get(analysis.settings["change"]) or next(iter(found.values()), {})
+
+
+def _chosen_regions(names: dict[int, str], regions: Sequence[int | str] | None) -> list[int]:
+    """Give the numbers of the regions that were chosen by number or by name. A token may name several positions."""
+    if regions is None or not names:
+        return list(names)
+    numbers = set()
+    for region in [regions] if isinstance(regions, str) else regions:
+        if isinstance(region, str) and (region in names.values() or not region.isdigit()):
+            check_choice("A region", region, list(names.values()))
+            numbers |= {number for number, name in names.items() if name == region}
+        else:
+            numbers.add(whole_number("A region", region))
+    for number in numbers:
+        check_choice("A region", number, names)
+    return sorted(numbers)
 
 
 def patch_regions(
@@ -54,7 +75,7 @@ def patch_regions(
     *,
     direction: Direction = "denoise",
     layers: Sequence[int] | None = None,
-    regions: Sequence[int] | None = None,
+    regions: Sequence[int | str] | None = None,
     average: Average = "ratio-of-means",
     min_gap: float = MIN_GAP,
     memory: int | None = None,
@@ -62,17 +83,15 @@ def patch_regions(
     """Patch the residual stream entering each layer, one region at a time: `effect` is (layer, region).
 
     Pairs from tables have regions 1-15, and `end_effect` splits region 15 into its last token and the
-    rest. Pairs of plain text have one region for each token position. A region that is empty in an
-    example is missing there, not zero. `memory` is a budget for activations, in bytes.
+    rest. Pairs of plain text have the regions that were named, or else one for each token position. `regions`
+    chooses some by number or name. A region that is empty in an example is missing there, not zero.
+    `memory` is a budget for activations, in bytes.
     """
     pairs = listed(pairs)
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
     analysis = begin(model, "regions", pairs, direction, min_gap, memory=memory)
-    chosen, names = chosen_layers(analysis, layers), _region_names(analysis, pairs)
-    numbers = sorted({int(n) for n in (names if regions is None else regions)})
-    if names:
-        for number in numbers:
-            check_choice("A region", number, names)
+    chosen, names = chosen_layers(analysis, layers), region_names(analysis, pairs)
+    numbers = _chosen_regions(names, regions)
     analysis = analysis.with_settings(layers=chosen, regions=numbers)
     analysis.describe_result(average=average)
 

@@ -54,7 +54,12 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
     data = _labelled_columns(result)
     change, protocol = result.settings["change"], result.settings["protocol"]
     how = {"swap": "headers swapped", "question": "question changed", "question-first": "question first"}
-    title = "Effect of patching each token" if protocol == "text" else f"Effect of patching: {change}, {how[protocol]}"
+    if protocol != "text":
+        title = f"Effect of patching: {change}, {how[protocol]}"
+    elif result.provenance.get("examples", {}).get("regions"):
+        title = "Effect of patching each region"
+    else:
+        title = "Effect of patching each token"
     limit = max(1.0, float(abs(data["effect"]).max()))
     figure = region_heatmap(data, "effect", title, limit)
     if protocol == "question" and (before := int((result.data["region"] <= _LAST_TABLE_REGION).sum())):
