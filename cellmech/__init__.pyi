@@ -47,6 +47,7 @@ from .results.result import Result as Result
 from .results.result import load_result as load_result
 from .results.saved_run import load_run as load_run
 from .results.stages import find_stages as find_stages
+from .tables.formats import Format as Format
 from .tables.readers import read_table as read_table
 from .tables.table import Table as Table
 from .tasks.benchmarks import read_benchmark as read_benchmark

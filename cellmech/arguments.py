@@ -1,12 +1,14 @@
 """Numbers as users give them: NumPy's count as Python's, a fraction is never rounded, and a count has a limit."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from cellmech.errors import InputError
 
 MOST_EXAMPLES = 100_000
 MOST_CONTROLS = 1_000
+_MOST_LISTED = 100_000
 
 
 def native(value: Any) -> Any:
@@ -35,7 +37,12 @@ def whole_number(name: str, value: Any) -> int:
 
 def whole_numbers(name: str, values: Iterable[Any]) -> list[int]:
     """Return some whole numbers in rising order, each once. `name` is what one of them is called."""
-    return sorted({whole_number(name, value) for value in values})
+    if not isinstance(values, Iterable):
+        raise InputError(f"Expected a list of numbers, such as [{native(values)!r}]; got {native(values)!r}.")
+    given = list(islice(values, _MOST_LISTED + 1))
+    if len(given) > _MOST_LISTED:
+        raise InputError(f"{name} is given more than {_MOST_LISTED:,} times, which is the limit; list fewer.")
+    return sorted({whole_number(name, value) for value in given})
 
 
 def count(name: str, value: Any, most: int, least: int = 1) -> int:

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from cellmech.analyses.batching import Measured, Prepared, as_record, batches, measure_in_parts
 from cellmech.analyses.workspace import Pending, workspace_for
+from cellmech.arguments import native
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import describe
 from cellmech.errors import CellmechWarning, Excluded, InputError
@@ -22,13 +23,22 @@ from cellmech.results import statistics
 from cellmech.results.records import Record, Records
 from cellmech.results.result import Ranking, Result
 from cellmech.results.storage import format_version
+from cellmech.tables.formats import Format
 from cellmech.tasks.counterfactuals import nothing_left
-from cellmech.tasks.splits import ItemT
+from cellmech.tasks.listing import as_sequence, told_apart
+from cellmech.tasks.provenance import describe_examples
+from cellmech.tasks.splits import Item, ItemT
 
 __all__ = ["Analysis", "Measured"]
 
 _PACKAGES = ("cellmech", "torch", "transformer-lens", "transformers")
 version = cache(metadata.version)
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, Format):
+        return value.name
+    return native(value) if hasattr(value, "tolist") else list(value)
 
 
 class Analysis:
@@ -52,12 +62,13 @@ class Analysis:
         self.model = describe(model)
         self.excluded: dict[str, str] = {}
         self.notes: dict[str, Any] = {}
+        self._examples: dict[int, Item] = {}
         self.layers = range(self.adapter.n_layers)
         self.head_axes = {"layer": self.layers, "head": range(self.adapter.n_heads)}
 
     def with_settings(self, **settings: Any) -> "Analysis":
         """Make an analysis with further settings, such as those that had to be checked against the model first.
-        This one keeps its own settings, and the two share their runner, exclusions, notes and description.
+        This one keeps its own settings, and the two share their runner, exclusions, examples, notes and description.
         """
         if described := sorted(settings.keys() & self._described.keys()):
             raise InputError(f"The result is described by {', '.join(described)}; leave that out of describe_result.")
@@ -73,6 +84,10 @@ class Analysis:
         if keyed := sorted(settings.keys() & self.settings.keys()):
             raise InputError(f"Records are keyed by {', '.join(keyed)}; use with_settings for another value.")
         self._described |= settings
+
+    def note_examples(self, items: Sequence[Item]) -> None:
+        """Record in the provenance that the result rests on these examples. `map` and `fit` do so for theirs."""
+        self._examples |= {id(item): item for item in items}
 
     def _hold_settings(self) -> None:
         """Remember the settings as they are, and warn if they have been written to since the last pass."""
@@ -113,10 +128,8 @@ class Analysis:
         their records; `key` is the settings unless given. One item holds `traces` full traces at a time.
         """
         self._hold_settings()
-        if len({item.id for item in items}) < len(items):
-            raise InputError(
-                "Two examples have the same id, so one would be counted twice. Drop it, or run each kind apart."
-            )
+        items = told_apart(items)
+        self.note_examples(items)
         name, store = name or self.kind, self._store
         depends = self._depends(key)
         keys: dict[str, str] = {}
@@ -174,6 +187,8 @@ class Analysis:
     ) -> Record:
         """Fold the items into running sums with `update`, and keep only what `finish` makes of them."""
         self._hold_settings()
+        items = as_sequence(items)
+        self.note_examples(items)
         name, store = f"{name or self.kind}-fit", self._store
         stored = digest(self._depends(key), items) if store else ""
         if store is None or (fitted := store.get(name, stored)) is None:
@@ -202,6 +217,7 @@ class Analysis:
             "model": self.model,
             "settings": settings,
             "seed": settings.get("seed", statistics.SEED),
+            **describe_examples(self._examples.values(), settings.values()),
             "excluded": self.excluded,
             "engine": "packed" if self.runner.packed else "plain",
             "versions": {package: version(package) for package in _PACKAGES},
@@ -209,7 +225,7 @@ class Analysis:
             **self.notes | notes,
         }
         # Through JSON, so that a result reads the same before and after it is saved.
-        return json.loads(json.dumps(provenance, default=list))
+        return json.loads(json.dumps(provenance, default=_for_json))
 
     def result(self, variables: Mapping[str, xr.DataArray], **notes: Any) -> Result:
         return Result(self.kind, xr.Dataset(variables), self._provenance(notes))

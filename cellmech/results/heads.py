@@ -123,6 +123,7 @@ def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None)
     check_same_model(first, second.provenance["model"], "The first ranking")
     top = min(first.family_size, second.family_size) if top is None else top
     provenance = {key: second.provenance[key] for key in ("model", "seed", "excluded", "versions", "engine")}
+    provenance |= {key: second.provenance[key] for key in ("examples", "task") if key in second.provenance}
     heads = {"first": [*map(list, first.top(top))], "second": [*map(list, second.top(top))]}
     data = xr.Dataset(overlap(first, second, top), second.data["example"].coords)
     active = _share_of_family(first, top, active_heads(second, top), _top_in_draws(second, top, active=True), second)

@@ -6,10 +6,14 @@ import html
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import groupby, product
 
-from cellmech.errors import check_choice
+from cellmech.errors import InputError
+from cellmech.hashing import digest
 from cellmech.tables.marked import HEADER, Marked, Writer
+from cellmech.tables.marker import Marker
 from cellmech.tables.table import Merge, Table
 
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
@@ -19,8 +23,12 @@ def _lines(table: Table) -> Iterator[tuple[int, Sequence[str]]]:
     return enumerate((table.header, *table.rows), start=HEADER)
 
 
-def _escape_pipes(text: str) -> str:
+def escape_pipes(text: str) -> str:
     return _LINE_BREAK.sub("<br>", text.replace("\\", "\\\\").replace("|", "\\|"))
+
+
+def escape_json(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def _markdown(table: Table, out: Writer) -> None:
@@ -28,7 +36,7 @@ def _markdown(table: Table, out: Writer) -> None:
         out.write("|", ("opening", row))
         for column, text in enumerate(cells):
             out.write(" ")
-            out.write(_escape_pipes(text), ("cell", row, column))
+            out.write(escape_pipes(text), ("cell", row, column))
             out.write(" ")
             out.write("|", ("delimiter", row, column))
         out.write("\n")
@@ -40,7 +48,7 @@ def _pipes(table: Table, out: Writer) -> None:
     for row, cells in _lines(table):
         for column, text in enumerate(cells):
             last = column == len(cells) - 1
-            out.write(_escape_pipes(text), ("cell", row, column))
+            out.write(escape_pipes(text), ("cell", row, column))
             out.write("" if last else " ")
             out.write("\n" if last else "|", ("delimiter", row, column))
             out.write("" if last else " ")
@@ -63,7 +71,7 @@ def _json(table: Table, out: Writer) -> None:
         for column, text in enumerate(cells):
             last = column == len(cells) - 1
             out.write('"')
-            out.write(json.dumps(text, ensure_ascii=False)[1:-1], ("cell", row, column))
+            out.write(escape_json(text), ("cell", row, column))
             out.write('"')
             out.write("]" if last else ",", ("delimiter", row, column))
             out.write("" if last else " ")
@@ -126,9 +134,81 @@ FORMATS: dict[str, Callable[[Table, Writer], None]] = {
 }
 
 
-def render(table: Table, format: str = "markdown") -> Marked:
+def _numbered(size: int) -> Table:
+    header, *rows = [[f"r{row}c{column}" for column in range(size)] for row in range(size + 1)]
+    return Table(header, rows)
+
+
+SAMPLES = (
+    Table(("name", "city", "note"), (("Ada", "Lyon", "late"), ("Omar", "Quito", """a|b, "c" <d> & 'e'\n\\"""))),
+    _numbered(24),
+)
+"""The tables by which a format of the user's own is checked, and told from another. Stored digests rest on them."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """A table format of your own, for any `format=`.
+
+    `write(table, out)` writes any table from left to right with `out.header(column)`, `out.cell(row, column)`,
+    `out.delimiter(text)` and `out.text(text)`. The first two write the table's own text, through `escape` if there
+    is one, and mark where it lies.
+    """
+
+    name: str
+    write: Callable[[Table, Marker], object] = field(repr=False, hash=False)
+    escape: Callable[[str], str] | None = field(default=None, repr=False, hash=False)
+    digest: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name and callable(self.write)):
+            raise InputError("A format takes a name and then a function, as in cm.Format('records', write).")
+        if self.name in FORMATS:
+            raise InputError(f"{self.name!r} is a built-in format; give yours another name.")
+        try:
+            written = [self._written(table) for table in SAMPLES]
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The format {self.name!r} failed on a sample table with {error!r}. Its function must take "
+                "(table, out), and write any table, since demonstrations and rearranged copies are written too."
+            ) from error
+        object.__setattr__(self, "digest", digest(self.name, [text.whole() for text in written]))
+
+    def _written(self, table: Table) -> Marked:
+        marker = Marker(table, self.name, self.escape or str)
+        self.write(table, marker)
+        return marker.finish()
+
+    def __str__(self) -> str:
+        return self.name
+
+    def digested(self) -> dict[str, str]:
+        """Identify the format by what it writes, which is the same in every process, as its function is not."""
+        return {"format": self.digest}
+
+    def to_json(self) -> dict[str, str]:
+        return {"name": self.name, "digest": self.digest, "sample": str(render(SAMPLES[0], self))}
+
+
+def check_format(format: str | Format) -> None:
+    """Refuse what is neither the name of a built-in format nor a `Format`."""
+    if not isinstance(format, Format) and not (isinstance(format, str) and format in FORMATS):
+        raise InputError(f"format cannot be {format!r}. Choose from {', '.join(FORMATS)}, or make a cm.Format.")
+
+
+def render(table: Table, format: str | Format = "markdown") -> Marked:
     """Writes the table as text that ends in a line break. The title is left to the prompt."""
-    check_choice("format", format, FORMATS)
+    check_format(format)
+    return _rendered(table, format)
+
+
+# One table is often written for many questions.
+@lru_cache(maxsize=16)
+def _rendered(table: Table, format: str | Format) -> Marked:
+    if isinstance(format, Format):
+        return format._written(table)
     out = Writer()
     FORMATS[format](table, out)
     return out.finish()

@@ -3,9 +3,11 @@
 import json
 from functools import cache
 from importlib.resources import files
+from itertools import islice
 from random import Random
 from typing import Literal
 
+from cellmech.arguments import native, whole_number
 from cellmech.errors import InputError, check_choice
 from cellmech.tables.table import Table
 
@@ -23,7 +25,11 @@ def pool() -> dict[str, dict[str, list[str]]]:
 
 def size_range(name: str, size: Size) -> tuple[int, int]:
     """Makes inclusive bounds from one number or two."""
-    low, high = (size, size) if isinstance(size, int) else size
+    given = native(size)
+    bounds = list(islice(given, 3)) if isinstance(given, list | tuple | range) else [given, given]
+    if len(bounds) != 2:
+        raise InputError(f"{name} must be one size, or the smallest and the largest, as in (4, 8); got {size}.")
+    low, high = (whole_number(name, bound) for bound in bounds)
     if not SMALLEST <= low <= high <= LARGEST:
         raise InputError(f"{name} must lie between {SMALLEST} and {LARGEST}, smaller first; got {size}.")
     return low, high

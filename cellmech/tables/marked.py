@@ -7,8 +7,10 @@ from typing import NamedTuple
 HEADER = -1
 """The row number of the header, in span labels."""
 
-Label = str | tuple[str, int] | tuple[str, int, int]
-"""A segment such as `"table"`, an asked name such as `("row", 2)`, or `("cell", row, column)`."""
+Label = str | tuple[str, int] | tuple[str, int, int] | tuple[str, int, int, int]
+"""A segment such as `"table"`, an asked name such as `("row", 2)`, `("cell", row, column)`, or
+`("copy", row, column, n)` for the nth time that a header or key is written again.
+"""
 
 
 class Span(NamedTuple):
@@ -30,6 +32,10 @@ class Marked(str):
 
     def part(self, label: Label) -> str:
         return self[slice(*self.spans[label])]
+
+    def whole(self) -> tuple[str, list[tuple[Label, Span]]]:
+        """Returns the text with its spans, for a digest, which would otherwise see only the text."""
+        return self, list(self.spans.items())
 
     def between(self, start: int, end: int) -> "Marked":
         """Returns a slice, with the spans that lie inside it."""

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from cellmech.arguments import whole_number
 from cellmech.errors import InputError
 
 PATH_SEPARATOR = " / "
@@ -29,9 +30,26 @@ def join_path(path: Sequence[str]) -> str:
     return PATH_SEPARATOR.join(level for level in path if level)
 
 
+def _in_order(what: str, items: Any) -> tuple[Any, ...]:
+    """Refuse what would be read as its letters, as its keys or in no set order."""
+    if isinstance(items, str | bytes | Mapping | set | frozenset) or not isinstance(items, Iterable):
+        raise InputError(f"{what} must be a list, not {type(items).__name__}. For a data frame, use cm.read_table.")
+    return tuple(items)
+
+
+def _cells_of(row: Any, number: int, header: Sequence[str]) -> tuple[str, ...]:
+    """Give a row's cells. A dictionary's are taken by their headers."""
+    if not isinstance(row, Mapping):
+        return _in_order(f"Row {number}", row)
+    if Counter(list(row)) != Counter(header):
+        raise InputError(f"Row {number} has the keys {list(row)}, but the header is {list(header)}; make them match.")
+    return tuple(row[name] for name in header)
+
+
 @dataclass(frozen=True)
 class Table:
-    """A header and rows of strings. Column `key` holds the row headers.
+    """A header and rows of strings. Column `key` holds the row headers. A row may be given as a dictionary
+    whose keys are the header.
 
     Nested column headers go in `header_paths`, one path per column, and `header` then holds each path
     joined by `join_path`. Nested row headers are joined the same way in the key column. Every cell of a
@@ -46,8 +64,11 @@ class Table:
     merges: Sequence[Merge] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "header", tuple(self.header))
-        object.__setattr__(self, "rows", tuple(map(tuple, self.rows)))
+        names = self.header.keys() if isinstance(self.header, Mapping) else self.header
+        object.__setattr__(self, "header", _in_order("The header", names))
+        rows = enumerate(_in_order("The rows", self.rows), start=1)
+        object.__setattr__(self, "rows", tuple(_cells_of(row, number, self.header) for number, row in rows))
+        object.__setattr__(self, "key", whole_number("The key column", self.key))
         object.__setattr__(self, "header_paths", tuple(map(tuple, self.header_paths)))
         object.__setattr__(self, "merges", tuple(Merge(*merge) for merge in self.merges))
         self._check()
@@ -113,6 +134,12 @@ class Table:
         for (row, column), text in cells.items():
             grid[row][column] = text
         return replace(self, header=grid[-1], rows=grid[:-1], header_paths=(), merges=())
+
+    def transposed(self) -> "Table":
+        """Returns the table turned over: its keys are the header, and its other headers are the keys."""
+        lines = self.header, *self.rows
+        header, *rows = ([line[column] for line in lines] for column in (self.key, *self.value_columns))
+        return Table(header, rows, self.title)
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Sequence[str]) -> str:

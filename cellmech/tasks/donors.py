@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cellmech.errors import Excluded
 from cellmech.tables.marked import HEADER
 from cellmech.tables.table import Table
-from cellmech.tasks.axes import Axis
+from cellmech.tasks.axes import AXES, Axis
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Encoder, Tokens, common_length
 
@@ -47,7 +47,7 @@ class Posed:
     @property
     def question(self) -> range:
         """These run from the first asked name to the end, or to the question's end where the table follows it."""
-        start = self.tokens.touching(("column", self.example.cell[1])).start
+        start = min(self.tokens.touching(name).start for name in zip(AXES, self.example.cell, strict=True))
         if self.example.question_first:
             return range(start, self.tokens.touching("question").stop)
         return range(start, len(self.tokens))
@@ -111,6 +111,8 @@ class _Spelling:
 
     def __init__(self, encoder: Encoder, example: Lookup) -> None:
         self.encoder, self.table = encoder, example.table
+        # The index in a cell that says which kind of value it holds.
+        self.kind_at = 0 if example.transposed else 1
         # Only the prompt's last line can merge with the answer, and `pose` checks that this is so.
         self._lead = example.prompt.rpartition("\n")[2]
         self._lead_ids = encoder.encode(self._lead).ids
@@ -145,8 +147,8 @@ class _Spelling:
         else:
             names = [self.table.header[cell[1]] for cell in (cells.unchanged, cells.name)]
         unequal_names = len(self.spell(names[0])) != len(self.spell(names[1]))
-        # A value from another column is of the wrong kind for the donor's question.
-        wrong_kind = cells.answer[1] != cells.name[1]
+        # A value of another kind does not fit the donor's question.
+        wrong_kind = cells.answer[self.kind_at] != cells.name[self.kind_at]
         return wrong_kind, look_alikes, shared, unequal_names
 
     def pose(self, example: Lookup, shared: int) -> Posed:
@@ -158,12 +160,12 @@ class _Spelling:
         return Posed(example, tokens.head(opening + shared), opening, answer)
 
 
-def _arrangements(usable: Sequence[Cell], axis: Axis, target: Cell, random: Random) -> Iterator[Cells]:
+def _arrangements(usable: Sequence[Cell], axis: Axis, target: Cell, kind_at: int, random: Random) -> Iterator[Cells]:
     """Yields arrangements in a random order, so that `position` and `name` are placed alike."""
     addresses = list(permutations([cell for cell in usable if _in_line(axis, cell, target)], 2))
     for position, name in random.sample(addresses, min(len(addresses), MOST_ADDRESSES)):
         answers = [cell for cell in usable if cell not in (target, position, name)]
-        answers.sort(key=lambda cell: cell[1] != name[1])
+        answers.sort(key=lambda cell: cell[kind_at] != name[kind_at])
         for answer in islice(answers, MOST_ANSWERS):
             yield Cells(target, position, name, answer)
 
@@ -173,7 +175,7 @@ def _choose(spelling: _Spelling, example: Lookup, axis: Axis, usable: Sequence[C
     reason = f"no room for four distinct cells (use 4 or more {axis}s)"
     for target in sorted(usable, key=lambda cell: cell != example.cell)[:MOST_TARGETS]:
         found = []
-        for cells in _arrangements(usable, axis, target, random):
+        for cells in _arrangements(usable, axis, target, spelling.kind_at, random):
             reason = "no four cells are told apart by their tokens"
             if spelling.tells_apart(cells):
                 found.append((spelling.flaws(axis, cells), cells))
@@ -195,7 +197,7 @@ def _without_answer(spelling: _Spelling, main: Trial, cells: Cells) -> Trial:
     example, table = main.recipient.example, spelling.table
     gone = [cell for cell, ids in spelling.cells.items() if ids == spelling.cells[cells.answer]]
     spare = [cell for cell in spelling.cells if cell not in gone]
-    source = min(spare, key=lambda cell: (cell in cells, cell[1] != cells.answer[1]))
+    source = min(spare, key=lambda cell: (cell in cells, cell[spelling.kind_at] != cells.answer[spelling.kind_at]))
     recipient = replace(example, table=table.with_cells(dict.fromkeys(gone, _text(table, source))))
     return replace(main, recipient=spelling.pose(recipient, len(spelling.shared(cells))))
 

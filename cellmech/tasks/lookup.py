@@ -1,27 +1,26 @@
 """The cell-location task: a table, and a question that names rows and columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
 from random import Random
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from cellmech.arguments import MOST_EXAMPLES, count, native
 from cellmech.errors import InputError, check_choice
-from cellmech.tables.formats import FORMATS, render
+from cellmech.tables.formats import Format, check_format, render
 from cellmech.tables.generator import Size, Values, random_table
 from cellmech.tables.marked import Marked, Writer
 from cellmech.tables.table import Table
 from cellmech.tasks.prompt import Prompt
+from cellmech.tasks.templates import Template, listed_templates, parts_of
 
 Task = Literal["single", "multi-row", "multi-column"]
 
-# Before the column, between column and row, and after the row.
-TEMPLATES = (
-    ("What is the ", " for ", "?"),
-    ("According to the table, what is the value of ", " for ", "?"),
-    ("Which ", " is listed for ", "?"),
-    ("Look up the ", " of ", "."),
-)
+Demonstration = Table | str | None
+"""A table to be written and asked about as the example is, a text to stand as it is, or the built-in table."""
+
 MOST_ASKED = 11
 
 # None of these words is in the pool, so the demonstration never holds an answer.
@@ -29,31 +28,47 @@ _DEMONSTRATION = Table(
     ("name", "floor", "shift"),
     (("Ingrid", "third", "early"), ("Tobias", "ninth", "late"), ("Mei", "fifth", "split")),
 )
-_DEMONSTRATED: dict[Task, tuple[tuple[int, ...], tuple[int, ...]]] = {
-    "single": ((1,), (1,)),
-    "multi-row": ((0, 2), (1,)),
-    "multi-column": ((1,), (1, 2)),
-}
+
+
+def _demonstrated(table: Table, task: Task) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Choose the rows and columns that a demonstration asks for: its second row, or its first and last."""
+    height, columns = len(table.rows), table.value_columns
+    rows_needed, columns_needed = 1 + (task == "multi-row"), 1 + (task == "multi-column")
+    if height < rows_needed or len(columns) < columns_needed:
+        raise InputError(
+            f"The demonstration of a {task} question needs a table of at least {rows_needed} x {columns_needed + 1}; "
+            f"got {height} x {len(table.header)}."
+        )
+    rows = (0, height - 1) if task == "multi-row" else (min(1, height - 1),)
+    return rows, columns[:columns_needed]
 
 
 @dataclass(frozen=True)
 class Lookup:
     """A question that asks for the cells of `table` at `rows` and `columns`. At most one of the two has several
     entries.
+
+    Rows and columns are always those that the model sees. So if the lookup is `transposed`, `table` has been turned
+    already, and a template's `{column}` names one of its rows. `seed` is that of the call that made the lookup.
     """
 
     id: str
     table: Table = field(repr=False)
     rows: tuple[int, ...]
     columns: tuple[int, ...]
-    template: int = 0
-    format: str = "markdown"
+    template: Template = 0
+    format: str | Format = "markdown"
     question_first: bool = False
     chat: bool = False
+    demonstration: Demonstration = field(default=None, repr=False)
+    transposed: bool = False
+    seed: int | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        check_choice("format", self.format, FORMATS)
-        check_choice("template", self.template, range(len(TEMPLATES)))
+        check_format(self.format)
+        parts_of(self.template)
+        if not isinstance(self.demonstration, Demonstration):
+            raise InputError(f"A demonstration is a cm.Table or a text, not {type(self.demonstration).__name__}.")
         for row in self.rows:
             check_choice("The row", row, range(len(self.table.rows)))
         for column in self.columns:
@@ -61,9 +76,19 @@ class Lookup:
         if min(len(self.rows), len(self.columns)) != 1:
             raise InputError("A lookup asks for one row and some columns, or one column and some rows.")
 
-    @property
+    def digested(self) -> list[Any]:
+        """List what identifies the lookup. One with no part of the user's own is identified as it always was."""
+        fields = [self.id, self.table, self.rows, self.columns, self.template, self.format]
+        fields += [self.question_first, self.chat]
+        own = isinstance(self.format, Format) or self.demonstration is not None or self.transposed
+        if own or type(self) is not Lookup:
+            fields += [self.demonstration, self.transposed, self.prompt.whole()]
+        return fields
+
+    @cached_property
     def table_id(self) -> str:
-        return self.table.id
+        """Name the unit of statistics. A table is the same unit whichever way it is turned."""
+        return self.table.transposed().id if self.transposed else self.table.id
 
     @property
     def task(self) -> Task:
@@ -92,21 +117,27 @@ class Lookup:
         """Return the same lookup, asking for another cell."""
         return replace(self, rows=(row,), columns=(column,))
 
+    def turned(self) -> "Lookup":
+        """Return the same question, with the same answer, about the transposed table."""
+        rows = tuple(map(self.table.value_columns.index, self.columns))
+        columns = tuple(row + 1 for row in self.rows)
+        return replace(self, table=self.table.transposed(), rows=rows, columns=columns, transposed=not self.transposed)
+
     @cached_property
     def question(self) -> Marked:
         """Write the question, and label each name in it with what it refers to: `("column", index)` or `("row",
         index)`.
         """
-        before, between, after = TEMPLATES[self.template]
+        names = {"column": (self.columns, self.table.header), "row": (self.rows, self.table.row_headers)}
+        axis_of = {"column": "row", "row": "column"} if self.transposed else {"column": "column", "row": "row"}
         out = Writer()
-        for lead, axis, asked, names in (
-            (before, "column", self.columns, self.table.header),
-            (between, "row", self.rows, self.table.row_headers),
-        ):
-            for count, index in enumerate(asked):
-                out.write(", " if count else lead)
-                out.write(names[index], (axis, index))
-        out.write(after)
+        for text, place in parts_of(self.template):
+            out.write(text)
+            if place is not None:
+                asked, headers = names[axis_of[place]]
+                for number, index in enumerate(asked):
+                    out.write(", " if number else "")
+                    out.write(headers[index], (axis_of[place], index))
         return out.finish()
 
     def _body(self) -> Marked:
@@ -124,14 +155,25 @@ class Lookup:
             out.write(end)
         return out.finish()
 
+    def _shown_first(self) -> str:
+        """Write the demonstration, and the blank line after it. It follows a template only of the user's own."""
+        if isinstance(self.demonstration, str):
+            text = self.demonstration.rstrip("\n")
+            return f"{text}\n\n" if text else ""
+        upright, table = self.turned() if self.transposed else self, self.demonstration or _DEMONSTRATION
+        rows, columns = _demonstrated(table, upright.task)
+        template = self.template if isinstance(self.template, str) else 0
+        shown = replace(upright, table=table, rows=rows, columns=columns, template=template)
+        if self.transposed:
+            shown = shown.turned()
+        return f"{shown._body()}Answer: {', '.join(shown.answers)}\n\n"
+
     @cached_property
     def prompt(self) -> Prompt:
         """Write a one-shot demonstration, the table and the question. The answer follows after a space."""
-        rows, columns = _DEMONSTRATED[self.task]
-        shown = replace(self, table=_DEMONSTRATION, rows=rows, columns=columns, template=0)
         out = Writer()
         with out.span("user"):
-            out.write(f"{shown._body()}Answer: {', '.join(shown.answers)}\n\n", "demonstration")
+            out.write(self._shown_first(), "demonstration")
             out.write(self._body())
         out.write("Answer:")
         text = out.finish()
@@ -160,23 +202,30 @@ def generate(
     *,
     task: Task = "single",
     values: Values = "typed",
-    format: str = "markdown",
+    format: str | Format = "markdown",
     chat: bool = False,
+    templates: str | Sequence[str] | None = None,
+    demonstration: Demonstration = None,
+    transposed: bool = False,
 ) -> list[Lookup]:
     """Generate `n` lookups on random tables. Example i depends on the seed and i, never on `n`.
 
     `rows` and `columns` are one size or inclusive bounds, and `columns` counts the key column. With
     `values="mixed"` a value says nothing about its column. Every task asks about the same tables.
+
+    Each question is worded by one of `templates`, such as `"What is {row}'s {column}?"`. `demonstration` is a table,
+    or a text to stand before the example as it is; `""` gives none. `transposed` turns each table over and keeps its
+    question. None of these, nor `format`, changes which cells are asked for.
     """
-    if n < 1:
-        raise InputError(f"The number of tables must be at least 1; got {n}.")
-    single = []
-    for index in range(n):
+    wordings, seed, lookups = listed_templates(templates), native(seed), []
+    style: dict[str, Any] = {"format": format, "chat": bool(chat), "demonstration": demonstration, "seed": seed}
+    for index in range(count("The number of tables", n, MOST_EXAMPLES)):
         table, random = random_table(seed, index, rows, columns, values), Random(f"question {seed} {index}")
         row, column = random.randrange(len(table.rows)), random.choice(table.value_columns)
-        template = random.randrange(len(TEMPLATES))
-        single.append(Lookup(f"{seed}-{index}", table, (row,), (column,), template, format, chat=chat))
-    return [with_task(example, task) for example in single]
+        single = Lookup(f"{seed}-{index}", table, (row,), (column,), random.choice(wordings), **style)
+        lookup = with_task(single, task)
+        lookups.append(lookup.turned() if transposed else lookup)
+    return lookups
 
 
 def with_task(example: Lookup, task: Task) -> Lookup:
@@ -184,7 +233,7 @@ def with_task(example: Lookup, task: Task) -> Lookup:
 
     For the task `"single"` the example is returned as it is.
     """
-    check_choice("task", task, _DEMONSTRATED)
+    check_choice("task", task, get_args(Task))
     if task == "single":
         return example
     table, random = example.table, Random(f"{task} {example.id}")

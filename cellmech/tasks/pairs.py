@@ -9,7 +9,7 @@ from cellmech.errors import Excluded, InputError
 from cellmech.hashing import digest
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.named_regions import Place, Region, locate_regions, map_named_regions, numbered_names, with_regions
-from cellmech.tasks.regions import NAMES, Change, map_regions
+from cellmech.tasks.regions import NAMES, Change, map_regions, names_for
 from cellmech.tasks.tokens import Encoder, Tokens, common_length
 
 
@@ -112,8 +112,8 @@ class EncodedPair:
 
     def region_names(self) -> dict[int, str]:
         """Name each region by its role, as the user named it, or else by its clean token."""
-        if self.pair.origin:
-            return NAMES[self.pair.origin.change]
+        if origin := self.pair.origin:
+            return names_for(origin.clean, origin.change)
         if self.pair.regions:
             return numbered_names(self.pair.regions)
         return {position: self.clean.piece([position]) for position in range(len(self.clean))}
@@ -130,20 +130,24 @@ class EncodedPair:
         return f'<table class="tex2jax_ignore">{head}{"".join(lines)}</table>'
 
 
-def named_regions(pairs: Iterable[Pair]) -> dict[int, str]:
-    """Give the names of the pairs' regions by number if the user named them, and otherwise nothing.
+def _own_names(pair: Pair) -> dict[int, str]:
+    if pair.origin is None:
+        return numbered_names(pair.regions) if pair.regions else {}
+    names = names_for(pair.origin.clean, pair.origin.change)
+    return {} if names == NAMES[pair.origin.change] else names
 
-    Pairs are refused if a number would mean different things in them.
+
+def named_regions(pairs: Iterable[Pair]) -> dict[int, str]:
+    """Give the names of the pairs' regions by number, if the user named them or their format is no grid, and
+    otherwise nothing. Pairs are refused if a number would mean different things in them.
     """
-    kinds = {tuple(region.name for region in pair.regions): pair.regions for pair in pairs}
+    kinds = {tuple(_own_names(pair).values()) for pair in pairs}
     if len(kinds) > 1:
-        first, second, *_ = (", ".join(names) or "none" for names in kinds)
         raise InputError(
-            f"These pairs name different regions ({first}; {second}). Give all the same names in the same order, "
-            "or patch each kind apart."
+            "These pairs have different regions. Give all the same names in the same order, or the same format and "
+            "change, or else patch each kind apart."
         )
-    regions = next(iter(kinds.values()), ())
-    return numbered_names(regions) if regions else {}
+    return dict(enumerate(next(iter(kinds), ()), start=1))
 
 
 class Pairs(list[Pair]):

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from cellmech.errors import InputError, check_choice
-from cellmech.tables.formats import FORMATS, render
+from cellmech.arguments import count
+from cellmech.errors import InputError
+from cellmech.tables.formats import Format, check_format, render
 from cellmech.tables.marked import Span, Writer
 from cellmech.tasks.benchmarks import Question, is_correct
 from cellmech.tasks.lookup import Lookup
@@ -46,6 +47,7 @@ class Limits(NamedTuple):
 
 
 LIMITS = Limits()
+MOST_NEW_TOKENS = 100_000
 
 
 class Answer(NamedTuple):
@@ -58,13 +60,21 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Posed:
-    """A question in one format and style. `cell` is the one cell that holds its answer, if there is one."""
+    """A question in one format and style. `cell` is the one cell that holds its answer, if there is one.
+    `lookup` is what the question was made from, if anything.
+    """
 
     question: Question
-    format: str
+    format: str | Format
     reasoning: bool
     limit: int
     cell: tuple[int, int] | None
+    lookup: Lookup | None = field(default=None, repr=False, compare=False)
+
+    def digested(self) -> list[Any]:
+        """List what identifies the question. What a format of the user's own writes is known only by writing it."""
+        fields = [self.question, self.format, self.reasoning, self.limit, self.cell]
+        return [*fields, self.prompt.whole()] if isinstance(self.format, Format) else fields
 
     @property
     def id(self) -> str:
@@ -73,6 +83,8 @@ class Posed:
     @property
     def table_id(self) -> str:
         """Name the unit of statistics: the table or, where there is none, the question itself."""
+        if self.lookup:
+            return self.lookup.table_id
         return self.question.table.id if self.question.table else self.question.id
 
     @property
@@ -137,7 +149,7 @@ class Posed:
         if self.question.source == "tabfact":
             items, span = read_verdict(response, *found.span(1))
         else:
-            items, span = read_items(found[1], self.format), Span(*found.span(1))
+            items, span = self._items(found[1]), Span(*found.span(1))
         if not items:
             return Answer("no final answer")
         if is_correct(self.question, items):
@@ -145,6 +157,16 @@ class Posed:
         if self._sentence_holds_answer(found[1]):
             return Answer("in a sentence", items, span)
         return Answer("wrong", items, span)
+
+    def _items(self, line: str) -> tuple[str, ...]:
+        """Read an answer's items. A cell may be copied as the format wrote it, with its escapes."""
+        table = self.question.table
+        if isinstance(self.format, str):
+            return read_items(line, self.format)
+        if self.format.escape is None or table is None:
+            return read_items(line, None)
+        cells = {self.format.escape(text): text for row in (table.header, *table.rows) for text in row}
+        return tuple(cells.get(item, item) for item in read_items(line, None))
 
     def _sentence_holds_answer(self, line: str) -> bool:
         """Say whether `line` holds the right answer among other words.
@@ -159,12 +181,13 @@ class Posed:
 
 
 def pose(
-    example: Question | Lookup, format: str = "markdown", reasoning: bool = False, limits: Limits = LIMITS
+    example: Question | Lookup, format: str | Format = "markdown", reasoning: bool = False, limits: Limits = LIMITS
 ) -> Posed:
     """Prepare a question in one format and style. A question with no table is always worked step by step."""
-    check_choice("format", format, FORMATS)
+    check_format(format)
     if min(limits) < 1:
         raise InputError(f"A response needs room for at least 1 token; got {tuple(limits)}.")
+    limits = Limits(*(count("A response's limit", limit, MOST_NEW_TOKENS) for limit in limits))
     if isinstance(example, Lookup):
         question = Question(example.id, "generated", str(example.question), example.answers, example.table)
         cell = example.cell if example.task == "single" else None
@@ -174,7 +197,7 @@ def pose(
         raise InputError(f"Expected questions from cm.read_benchmark or cm.generate, not {type(example).__name__}.")
     reasoning = reasoning or question.table is None
     limit = limits.reasoning if reasoning else limits.answer
-    return Posed(question, format, reasoning, limit, cell)
+    return Posed(question, format, reasoning, limit, cell, example if isinstance(example, Lookup) else None)
 
 
 def segment_of_tokens(tokens: Tokens) -> Int[np.ndarray, " position"]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from cellmech.errors import Excluded
 from cellmech.tables.marked import HEADER, Label
+from cellmech.tables.traits import has
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Tokens
 
@@ -44,6 +45,32 @@ NAMES: dict[str, dict[int, str]] = {
 }
 
 
+_STRETCHES = {
+    3: "first stretch of table",
+    5: "second stretch of table",
+    7: "third stretch of table",
+    9: "fourth stretch of table",
+}
+# The cell nearest to which a repeated header or key is taken: the foil's is 8, and the target's 10.
+_NEAREST_TO = {"column": {2: 8, 4: 10, 6: 10}, "row": {2: 10, 4: 8, 6: 10}, "both": {2: 8, 4: 10, 6: 10}}
+
+
+def _is_grid(example: Lookup) -> bool:
+    """Say whether the table is written as the built-in formats write it: the header, and then row after row."""
+    return has(example.format, "header first", "row order", "one header", "one key")
+
+
+def names_for(example: Lookup, change: Change) -> dict[int, str]:
+    """Name the regions. Unless the table is a grid, the stretches between its focal spans have no role to go by."""
+    return NAMES[change] if _is_grid(example) else NAMES[change] | _STRETCHES
+
+
+def _nearest(copies: list[list[int]], cell: list[int]) -> list[int]:
+    """Choose the last copy of a header or key that comes before a cell, or else the first."""
+    before = [positions for positions in copies if positions < cell]
+    return before[-1] if before else copies[0]
+
+
 def _focal_spans(example: Lookup, foil: tuple[int, int], change: Change) -> dict[int, Label]:
     """Label the header or cell of the table that each of the regions 2, 4, 6, 8 and 10 covers."""
     (row, column), key = example.cell, example.table.key
@@ -59,7 +86,7 @@ def _focal_spans(example: Lookup, foil: tuple[int, int], change: Change) -> dict
 
 def _gap_numbers(example: Lookup, foil: tuple[int, int], change: Change) -> list[int]:
     """List the numbers of the regions around the focal spans, in the order in which the prompt has them."""
-    if change != "row":
+    if change != "row" or not _is_grid(example):
         in_table = [3, 5, 7, 9]
     elif foil[0] < example.cell[0]:
         in_table = [3, 5, 9, 7]
@@ -81,6 +108,8 @@ def map_regions(
     row, column = (asked or example).cell
     labels = _focal_spans(example, foil, change) | {12: ("column", column), 14: ("row", row)}
     focal = {number: tokens.positions(label) for number, label in labels.items()}
+    for number, cell in _NEAREST_TO[change].items():
+        focal[number] = _nearest(tokens.copies(labels[number]), focal[cell])
     if not all(focal.values()) or len({positions[0] for positions in focal.values()}) < len(focal):
         raise Excluded("a focal header or cell has no token of its own")
     regions = {number: range(positions[0], positions[-1] + 1) for number, positions in focal.items()}

@@ -43,8 +43,10 @@ def opens_with_verdict(response: str) -> bool:
     return _WHOLE_VERDICT.match(response) is not None
 
 
-def _unescaped(text: str, format: str) -> str:
-    """Undo the escapes with which `format` writes a cell."""
+def _unescaped(text: str, format: str | None) -> str:
+    """Undo the escapes with which a built-in `format` writes a cell."""
+    if format is None:
+        return text
     if format == "html":
         return html.unescape(text)
     if format == "csv":
@@ -52,7 +54,7 @@ def _unescaped(text: str, format: str) -> str:
     return re.sub(r'\\(["\\])', r"\1", text)
 
 
-def read_items(line: str, format: str) -> tuple[str, ...]:
+def read_items(line: str, format: str | None) -> tuple[str, ...]:
     """Split an answer at its bars, and strip each item of emphasis and a final full stop.
 
     A cell may be copied with the format's escapes, which are undone.

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Tokens:
     @cached_property
     def _owned(self) -> dict[Span, list[int]]:
         """Give each token to at most one span: first to cells and asked names, then to delimiters."""
-        rank = {"cell": 0, "row": 0, "column": 0, "delimiter": 1, "opening": 1}
+        rank = {"cell": 0, "copy": 0, "row": 0, "column": 0, "delimiter": 1, "opening": 1}
         claims = {}
         for label, span in self.text.spans.items():
             if isinstance(label, tuple) and label[0] in rank:
@@ -50,13 +51,25 @@ class Tokens:
             taken.update(free)
         return owned
 
+    @cached_property
+    def _repeated(self) -> dict[Label, list[Label]]:
+        found: dict[Label, list[Label]] = {}
+        for label in self.text.spans:
+            if isinstance(label, tuple) and len(label) == 4:
+                found.setdefault(("cell", label[1], label[2]), []).append(label)
+        return found
+
+    def copies(self, label: Label) -> list[list[int]]:
+        """Return the tokens of each place where something is written. Only a header or a key can have several."""
+        return [self._owned[self.text.spans[one]] for one in (label, *self._repeated.get(label, ()))]
+
     def positions(self, label: Label) -> list[int]:
         """Return the tokens of a cell, header, asked name or delimiter. No token belongs to two of them.
 
         A token that straddles two spans goes to a value rather than a delimiter, and otherwise to the earlier span.
-        So an empty cell, or a delimiter fused with a value, has no tokens.
+        So an empty cell, or a delimiter fused with a value, has no tokens. A repeated header has all its copies'.
         """
-        return self._owned[self.text.spans[label]]
+        return list(chain.from_iterable(self.copies(label)))
 
     def cell_membership(self) -> tuple[list[tuple[int, int]], Float[np.ndarray, "cell position"]]:
         """Return the (row, column) of every header and cell, and a matrix with a 1 at each one's tokens."""
@@ -131,10 +144,10 @@ class Encoder:
     def _pieces(self, text: Marked) -> Iterator[tuple[int, int, bool]]:
         """Yield the start and end of each stretch to tokenise, and whether special tokens in it are plain text.
 
-        A table or question that spells a special token must stay text, so such a prompt is cut at the template's
-        own special tokens.
+        A table, question or demonstration that spells a special token must stay text, so such a prompt is cut at the
+        template's own special tokens.
         """
-        users = [text.spans[label] for label in ("table", "question") if label in text.spans]
+        users = [text.spans[label] for label in ("demonstration", "table", "question") if label in text.spans]
         found = list(self._special.finditer(text))
         real = [match for match in found if not any(start <= match.start() < end for start, end in users)]
         if len(real) == len(found):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import cellmech as cm
 from cellmech.cli import main
 from cellmech.tables.generator import pool
-from cellmech.tasks.lookup import _DEMONSTRATION, TEMPLATES
+from cellmech.tasks.lookup import _DEMONSTRATION
+from cellmech.tasks.templates import TEMPLATES
 
 BENCHMARK = Path(__file__).parents[2] / "data" / "benchmark.jsonl"
 

@@ -110,7 +110,7 @@ def test_a_pair_whose_regions_do_not_line_up_is_excluded(llama, pair, reason):
 
 def test_pairs_with_other_names_are_not_averaged(llama, pairs):
     for other in (pair_of("the value is"), pair_of("the value is", verb="is", thing="value")):
-        with pytest.raises(InputError, match="name different regions"):
+        with pytest.raises(InputError, match="different regions"):
             cm.patch_regions(llama, [*pairs, other])
 
 

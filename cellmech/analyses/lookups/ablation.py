@@ -12,6 +12,7 @@ from torch import Tensor
 from cellmech.analyses.lookups.answering import CACHE_SHARE, Asked, answer_all, ask, outcome_measures, scored
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.upstream import Heads, take_heads
+from cellmech.arguments import MOST_CONTROLS, count
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit, by_layer, fill_heads
 from cellmech.engine.trace import Run, Trace
@@ -20,6 +21,7 @@ from cellmech.hashing import digest, fraction
 from cellmech.results.heads import matched_random
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Head, Result
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Tokens, common_length
 
@@ -29,18 +31,18 @@ FILLS: tuple[Fill, ...] = ("zero", "mean", "resample")
 
 def _mean_outputs(analysis: Analysis, reference: Sequence[Lookup]) -> Float[Tensor, "layer head width"]:
     """Return each head's mean output over the tokens that follow the demonstration."""
-    total, count = torch.tensor(0.0, dtype=torch.float64), 0
+    total, seen = torch.tensor(0.0, dtype=torch.float64), 0
 
     def update(batch: list[Tokens]) -> None:
-        nonlocal total, count
+        nonlocal total, seen
         for tokens, trace in zip(batch, analysis.runner.read(batch), strict=True):
             sums = [trace["z", layer][tokens.shared :].float().sum(0).cpu() for layer in analysis.layers]
-            total, count = total + torch.stack(sums).double(), count + len(tokens) - tokens.shared
+            total, seen = total + torch.stack(sums).double(), seen + len(tokens) - tokens.shared
 
     def prepare(example: Lookup) -> Tokens:
         return analysis.encoder.encode(example.prompt)
 
-    return torch.from_numpy(analysis.fit(reference, prepare, update, lambda: {"mean": total / count}, key=())["mean"])
+    return torch.from_numpy(analysis.fit(reference, prepare, update, lambda: {"mean": total / seen}, key=())["mean"])
 
 
 def _constant(heads: Sequence[Head], means: Tensor | None) -> list[Edit]:
@@ -99,8 +101,9 @@ def ablate(
         check_choice("A fill", fill, FILLS)
     if controls < 1 or not fills:
         raise InputError("Ablation needs at least one fill, and at least one random set as its control.")
+    controls, examples = count("controls", controls, MOST_CONTROLS), listed_lookups(examples)
     analysis = Analysis(model, "ablation", fills=fills, controls=controls, seed=seed)
-    chosen, reference = take_heads(analysis, heads, top, examples), reference or examples
+    chosen, reference = take_heads(analysis, heads, top, examples), listed_lookups(reference or examples)
     analysis = analysis.with_settings(heads=chosen, reference=digest(reference) if fills != ["zero"] else None)
     sets = {"chosen": chosen}
     sets |= {f"random {n + 1}": matched_random(chosen, analysis.adapter.n_heads, (seed, n)) for n in range(controls)}

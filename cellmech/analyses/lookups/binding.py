@@ -20,6 +20,7 @@ from cellmech.results.records import Records
 from cellmech.results.result import Ranking, Result
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.axes import AXES, Axis
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Encoder, Tokens
 
@@ -119,6 +120,7 @@ def _read(analysis: Analysis, examples: Sequence[Lookup]) -> Records:
         return measured
 
     key = refused_among(analysis, "attention")
+    examples = listed_lookups(examples)
     return analysis.map(examples, lambda example: _prepare(analysis.encoder, example), measure, name="binding", key=key)
 
 

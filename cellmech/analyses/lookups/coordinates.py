@@ -30,6 +30,7 @@ from cellmech.hashing import digest
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.result import Ranking, turned_positive
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.splits import Sides, split
 
@@ -175,6 +176,7 @@ def rank_coordinate_heads(
     """
     check_choice("query_at", query_at, ("column", "last"))
     check_choice("by", by, ("strength", "contrast"))
+    examples = listed_lookups(examples)
     analysis = Analysis(model, "coordinate", query_at=query_at, parts=PARTS)
     require(analysis.adapter, "rotation")
     shown = None if heads is None else take_heads(analysis, heads, top, ())

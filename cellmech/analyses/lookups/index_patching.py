@@ -9,6 +9,7 @@ import torch
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.pairs.sweeping import MIN_GAP
 from cellmech.analyses.upstream import Heads, take_heads
+from cellmech.arguments import MOST_CONTROLS, count
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit, by_layer, replace_heads
 from cellmech.engine.sweeps import Contrast, baselines, contrasts, sweep
@@ -16,9 +17,11 @@ from cellmech.errors import Excluded, InputError, NoExamplesError, check_choice
 from cellmech.results.heads import matched_random
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Head, Result
+from cellmech.tables import traits
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.axes import AXES, Axis
 from cellmech.tasks.grid import LINE_BREAK, line_break_before, tokens_of
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.pairs import EncodedPair, Pair
 from cellmech.tasks.tokens import Encoder, Tokens
@@ -117,10 +120,14 @@ def patch_index_heads(
     check_choice("axis", axis, AXES)
     if controls < 1:
         raise InputError("Patching needs at least one random set as its control.")
+    controls, examples = count("controls", controls, MOST_CONTROLS), listed_lookups(examples)
+    formats = [example.format for example in examples]
+    traits.require("patch_index_heads", formats, "delimiters", "row order")
     given = {"cell": cell_heads, "delimiter": delimiter_heads}
     if line_break_heads is not None:
         if axis == "column":
             raise InputError("Moving a column moves no line break; give line_break_heads only for rows.")
+        traits.require("patch_index_heads with line_break_heads", formats, "lines")
         given[LINE_BREAK] = line_break_heads
     sites = [site for site, (chosen_at, _) in SITES.items() if chosen_at in given]
     analysis = Analysis(model, "index-patching", axis=axis, sites=sites, controls=controls, seed=seed)

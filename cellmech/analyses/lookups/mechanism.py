@@ -17,13 +17,14 @@ from cellmech.engine.edits import edit_residual
 from cellmech.engine.generation import generate
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import CACHE, Run, Trace
-from cellmech.errors import InputError, check_choice
+from cellmech.errors import check_choice
 from cellmech.results.intervals import estimate
 from cellmech.results.mechanism import LAST_TOKEN, MOVED_OUTCOMES, OUTCOMES, SITES, name_mechanism
 from cellmech.results.records import Records
 from cellmech.results.result import Result
 from cellmech.tasks.axes import AXES, Axis
 from cellmech.tasks.donors import Design, Posed, Trial, design_trials
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 
 # What an example holds at once, in full traces: its own, four with less in them, and the caches of two answers.
@@ -184,14 +185,6 @@ def _variables(records: Records, layers: range, sites: Sequence[str], controls: 
     return xr.Dataset(variables | {"cell": cells.reindex(outcome=list(OUTCOMES))})
 
 
-def _checked(examples: Iterable[Lookup]) -> Sequence[Lookup]:
-    listed = examples if isinstance(examples, Sequence) else list(examples)
-    for example in listed:
-        if not isinstance(example, Lookup):
-            raise InputError(f"This analysis needs lookups from cm.generate, not {type(example).__name__}.")
-    return listed
-
-
 def find_mechanism(
     model: Model,
     examples: Sequence[Lookup],
@@ -211,7 +204,7 @@ def find_mechanism(
     the donor's answer is not in the table, and `moved_share`, without which `name` includes `meaning`.
     """
     check_choice("axis", axis, AXES)
-    examples = _checked([examples] if isinstance(examples, Lookup) else examples)
+    examples = listed_lookups(examples)
     asked = {example.id: example.cell for example in examples}
     sites = SITES if question else SITES[:1]
     analysis = Analysis(model, "mechanism", axis=axis, question=question, controls=controls, seed=seed)
@@ -236,4 +229,6 @@ def find_mechanism(
     # Summarised before the wrong ones are dropped, since a model may be right on none.
     data = _variables(records, analysis.layers, sites, further).sel(example=usable)
     verdict = name_mechanism(data, axis, tried=len(set(records.tables)))
+    if axis == "row" and verdict["mechanism"] in ("name", "mixed") and any(one.transposed for one in examples):
+        verdict["finding"] += " A transposed table's rows hold kinds of values, so here name includes meaning."
     return analysis.result({str(name): data[name] for name in data}, retargeted=retargeted, **verdict)

@@ -7,17 +7,21 @@ from random import Random
 
 from cellmech.analyses.lookups.answering import Asked, answer_all, ask, outcome_measures, scored
 from cellmech.analyses.mapping import Analysis, Measured
+from cellmech.arguments import count
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.trace import Run
 from cellmech.errors import Excluded, InputError
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Result
+from cellmech.tables import traits
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Encoder, Tokens
 
 CONDITIONS = ("none", "delimiters before", "filler before", "delimiters after", "filler after")
 _FALSE_BOUNDARY = {"markdown": " |", "pipes": " |", "csv": ",", "html": "</td><td>", "json": '", "'}
 _FILLER_TRIES = 200
+MOST_DELIMITERS = 1_000
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,21 @@ def _filler(encoder: Encoder, asked: Asked, at: int, length: int, random: Random
     raise Excluded("no filler has as many tokens as the delimiters")
 
 
-def add_noise(encoder: Encoder, example: Lookup, count: int, seed: int) -> Noisy:
+def _false_boundary(example: Lookup) -> str:
+    """Give the text that adds an empty cell. A format of the user's own shows it just before the target."""
+    if isinstance(example.format, str):
+        return _FALSE_BOUNDARY[example.format]
+    row, column = example.cell
+    return traits.separators(example.prompt, row, [column - 1, column]).pop()
+
+
+def add_noise(encoder: Encoder, example: Lookup, delimiters: int, seed: int) -> Noisy:
     random = Random(f"noise {seed} {example.id}")
     asked = ask(encoder, _with_neighbours(example, random))
     (row, column), prompt, prompts = asked.example.cell, asked.example.prompt, [asked.tokens]
     for neighbour in (column - 1, column + 1):
         at = prompt.spans["cell", row, neighbour].end
-        broken = encoder.encode(prompt.inserted(at, _FALSE_BOUNDARY[example.format] * count), room=asked.limit)
+        broken = encoder.encode(prompt.inserted(at, _false_boundary(asked.example) * delimiters), room=asked.limit)
         prompts += [broken, _filler(encoder, asked, at, len(broken), random)]
     return Noisy(asked, prompts)
 
@@ -70,6 +82,8 @@ def inject_noise(model: Model, examples: Sequence[Lookup], *, delimiters: int = 
     """
     if delimiters < 1:
         raise InputError(f"Noise needs at least 1 delimiter; got {delimiters}.")
+    delimiters, examples = count("delimiters", delimiters, MOST_DELIMITERS), listed_lookups(examples)
+    traits.require("inject_noise", [example.format for example in examples], "adjacent cells")
     analysis = Analysis(model, "noise", delimiters=delimiters, seed=seed)
 
     def measure(batch: list[Noisy]) -> list[Measured]:

@@ -16,12 +16,17 @@ from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.upstream import take_result
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import Excluded, InputError, check_choice
+from cellmech.hashing import digest
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Result
+from cellmech.tables import traits
+from cellmech.tables.formats import Format
 from cellmech.tables.table import Table
 from cellmech.tasks.axes import AXES
 from cellmech.tasks.grid import TARGETS, TOKEN_KINDS, grid_of
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.provenance import recorded_style
 
 PATTERNS = ("within a row", "across rows", "error growth")
 
@@ -63,9 +68,13 @@ def fit_probes(
     on both sides. The result holds the probes, for `apply_probes`.
     """
     check_choice("split", split, ("table", "token"))
-    formats = sorted({example.format for example in examples})
+    examples = listed_lookups(examples)
+    formats = list({digest(example.format): example.format for example in examples}.values())
     if len(formats) > 1:
-        raise InputError(f"Probes are fitted on one format at a time; got {', '.join(formats)}.")
+        raise InputError(f"Probes are fitted on one format at a time; got {', '.join(sorted(map(str, formats)))}.")
+    if len({(example.demonstration, example.transposed) for example in examples}) > 1:
+        raise InputError("Probes are fitted with one demonstration, on tables turned one way; fit each kind apart.")
+    traits.require("fit_probes", formats, "delimiters")
     analysis = Analysis(model, "probes", penalty=penalty, split=split, seed=seed)
     fitted, records = fit_and_score(analysis, examples, "residual")
     analysis.describe_result(format=formats[0], chat=examples[0].chat)
@@ -92,17 +101,34 @@ def fit_probes(
     )
 
 
-def apply_probes(model: Model, probes: Result | str | Path, table: Table) -> Result:
+def _fitted_format(probes: Result, given: Format | None) -> str | Format:
+    """Return the format on which probes were fitted. A result stores no function, so the user's own is given again."""
+    name, own = probes.settings["format"], probes.provenance.get("task", {}).get("formats")
+    if not own and given in (None, name):
+        return name
+    if own and isinstance(given, Format) and given.digest == own[0]["digest"]:
+        return given
+    if given is None:
+        raise InputError(f"These probes were fitted on your own format {name!r}; give it to apply_probes as format=.")
+    raise InputError(f"These probes were fitted on a format {name!r} that writes otherwise; give that, or fit anew.")
+
+
+def apply_probes(model: Model, probes: Result | str | Path, table: Table, *, format: Format | None = None) -> Result:
     """Give the row and column that fitted probes read at each cell of a new table: `predicted` is (token, layer,
-    axis, row, column). The table is written as the probes' own tables were.
+    axis, row, column). The table is written as the probes' own tables were, and is transposed if they were.
+    If they had a format of your own, give it again as `format`.
     """
     analysis = Analysis(model, "probe-reading")
     probes = take_result(analysis, probes, "probes")
     if min(table.shape) < 2:
         raise InputError("Probes need a table of at least two rows and two columns.")
-    style = {name: probes.settings[name] for name in ("format", "chat")}
+    style = {"format": _fitted_format(probes, format), "chat": probes.settings["chat"]}
+    lookup = Lookup(table.id, table, (0,), table.value_columns[:1], **style, **recorded_style(probes.provenance))
+    if probes.provenance.get("task", {}).get("transposed"):
+        lookup = lookup.turned()
+    analysis.note_examples([lookup])
     try:
-        grid = grid_of(analysis.encoder, Lookup(table.id, table, (0,), table.value_columns[:1], **style))
+        grid = grid_of(analysis.encoder, lookup)
     except Excluded as reason:
         raise InputError(f"Cannot read this table: {reason}.") from None
     (trace,), grids = analysis.runner.read([grid.tokens]), []

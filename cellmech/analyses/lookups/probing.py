@@ -16,6 +16,7 @@ from cellmech.engine.trace import Trace
 from cellmech.errors import InputError
 from cellmech.hashing import digest
 from cellmech.results.records import Record, Records
+from cellmech.tables import traits
 from cellmech.tasks import splits
 from cellmech.tasks.axes import AXES
 from cellmech.tasks.grid import LINE_BREAK, TARGETS, TOKEN_KINDS, Grid, Samples, grid_of, seeded
@@ -24,6 +25,12 @@ from cellmech.tasks.lookup import Lookup
 HELD_OUT = 0.2
 # The kinds of token at which each site is probed. One pass serves them all.
 KINDS_AT = {"residual": TOKEN_KINDS, "z": (*TOKEN_KINDS, LINE_BREAK)}
+
+
+def kinds_at(site: str, examples: Sequence[Lookup]) -> tuple[str, ...]:
+    """Name the kinds of token at which a site is probed in these examples. A format may give rows no lines."""
+    on_lines = all(traits.has(example.format, "lines") for example in examples)
+    return KINDS_AT[site] if on_lines else TOKEN_KINDS
 
 
 def features_at(trace: Trace, site: str, samples: Samples) -> Float[Tensor, "group sample feature"]:
@@ -35,8 +42,8 @@ def features_at(trace: Trace, site: str, samples: Samples) -> Float[Tensor, "gro
     return by_layer.transpose(1, 2).flatten(0, 1)
 
 
-def _grid(analysis: Analysis, example: Lookup, site: str, held_out: bool) -> Grid:
-    grid = grid_of(analysis.encoder, example, analysis.settings["seed"], KINDS_AT[site])
+def _grid(analysis: Analysis, example: Lookup, kinds: Sequence[str], held_out: bool) -> Grid:
+    grid = grid_of(analysis.encoder, example, analysis.settings["seed"], kinds)
     if analysis.settings["split"] == "table":
         return grid
     random, kept = seeded("tokens", analysis.settings["seed"], example.table_id), {}
@@ -46,8 +53,7 @@ def _grid(analysis: Analysis, example: Lookup, site: str, held_out: bool) -> Gri
     return replace(grid, samples=kept)
 
 
-def _fit(analysis: Analysis, examples: Sequence[Lookup], site: str, key: Any) -> Record:
-    kinds = KINDS_AT[site]
+def _fit(analysis: Analysis, examples: Sequence[Lookup], site: str, kinds: Sequence[str], key: Any) -> Record:
     ridges = {kind: RidgeSums() for kind in kinds}
     by_position, by_row = ({kind: MeansByKey() for kind in kinds} for _ in range(2))
 
@@ -63,7 +69,7 @@ def _fit(analysis: Analysis, examples: Sequence[Lookup], site: str, key: Any) ->
         fitted |= {f"{kind} by position": by_position[kind].solve() for kind in kinds}
         return fitted | {f"{kind} by row": by_row[kind].solve() for kind in kinds}
 
-    return analysis.fit(examples, lambda example: _grid(analysis, example, site, False), update, finish, key=key)
+    return analysis.fit(examples, lambda example: _grid(analysis, example, kinds, False), update, finish, key=key)
 
 
 def on_grid(
@@ -94,6 +100,7 @@ def _score(fitted: Record, site: str, grid: Grid, trace: Trace) -> dict[str, Any
 def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> tuple[Record, Records]:
     if analysis.settings["penalty"] <= 0:
         raise InputError(f"The ridge penalty must be positive; got {analysis.settings['penalty']}.")
+    kinds = kinds_at(site, examples)
     # Questions about one table have the same table tokens, which would otherwise count twice.
     first = {example.table_id: example for example in reversed(examples)}
     analysis.excluded |= getattr(examples, "excluded", {})
@@ -105,15 +112,15 @@ def fit_and_score(analysis: Analysis, examples: Sequence[Lookup], site: str) -> 
     key = [analysis.settings[name] for name in ("penalty", "split", "seed")]
     if site == "z":
         # Stored records that lack the line breaks have the key without this.
-        key.append(KINDS_AT[site])
-    fitted = _fit(analysis, training, site, key)
+        key.append(kinds)
+    fitted = _fit(analysis, training, site, kinds, key)
     analysis.describe_result(fitted_on=len(training))
 
     def measure(batch: list[Grid]) -> list[Measured]:
         traces = analysis.runner.read([grid.tokens for grid in batch])
         return [_score(fitted, site, grid, trace) for grid, trace in zip(batch, traces, strict=True)]
 
-    return fitted, analysis.map(held_out, lambda e: _grid(analysis, e, site, True), measure, key=digest(key, training))
+    return fitted, analysis.map(held_out, lambda e: _grid(analysis, e, kinds, True), measure, key=digest(key, training))
 
 
 def table_r2(

@@ -10,12 +10,17 @@ import xarray as xr
 from cellmech.analyses.lookups.header_slots import SLOTS, header_slots
 from cellmech.analyses.lookups.steering_search import choose_setting
 from cellmech.analyses.mapping import Analysis
+from cellmech.arguments import MOST_EXAMPLES, count, whole_numbers
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import InputError
 from cellmech.results.records import Records
 from cellmech.results.result import Result
+from cellmech.tables import traits
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.tokens import Tokens
+
+LARGEST_SHIFT = 100
 
 
 @dataclass(frozen=True)
@@ -41,13 +46,16 @@ def fit_shift_vectors(
     fitted in every layer, and the layers and alpha that steer best are chosen on excerpts of `trials` of these same
     tables. That choice is `provenance["chosen"]`, and `steer` follows it.
     """
+    examples = listed_lookups(examples)
+    traits.require("fit_shift_vectors", [example.format for example in examples], "one header")
     analysis, choosing = Analysis(model, "shift-vectors", largest=largest, normalised=False), layers is None
-    layers = sorted({int(layer) for layer in (analysis.layers if layers is None else layers)})
+    layers = whole_numbers("A layer", analysis.layers if layers is None else layers)
     analysis = analysis.with_settings(layers=layers)
     if trials < 1:
         raise InputError(f"Choosing the layers and alpha needs at least 1 trial; got {trials}.")
     if not layers or largest < 1:
         raise InputError("Shift vectors need at least one layer, and a largest shift of at least 1.")
+    largest, trials = count("largest", largest, LARGEST_SHIFT), count("trials", trials, MOST_EXAMPLES)
     for layer in layers:
         analysis.adapter.check_layer(layer)
     distances = range(1, largest + 1)

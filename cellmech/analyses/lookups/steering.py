@@ -18,6 +18,7 @@ from cellmech.analyses.lookups.steering_search import Setting
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.pairs.sweeping import MIN_GAP
 from cellmech.analyses.upstream import take_result, warn_of_reuse
+from cellmech.arguments import whole_numbers
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.trace import Run
@@ -26,8 +27,10 @@ from cellmech.hashing import digest
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.result import Result
+from cellmech.tables import traits
 from cellmech.tasks.counterfactuals import make_pair
 from cellmech.tasks.grid import seeded
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.pairs import EncodedPair
 from cellmech.tasks.scoring import classify
@@ -217,7 +220,7 @@ def _setting(vectors: Result, layers: Sequence[int] | None, alpha: float | None)
     """Complete a setting from the one chosen with the vectors, or else from all their layers and CL's alpha."""
     fitted = vectors.settings["layers"]
     default = vectors.provenance.get("chosen", {"layers": fitted, "alpha": PAPER_ALPHA})
-    layers = sorted({int(layer) for layer in (default["layers"] if layers is None else layers)})
+    layers = whole_numbers("A layer", default["layers"] if layers is None else layers)
     if not layers or not set(layers) <= set(fitted):
         raise InputError(f"Cannot steer in layers {layers}; choose some of those with a vector, which are {fitted}.")
     return Setting(tuple(layers), default["alpha"] if alpha is None else alpha)
@@ -246,12 +249,13 @@ def steer(
     `composed_effect` has each sum of two shifts, at most `compositions` for each shift, and `alpha_effect` the
     unit vector at other `alphas`.
     """
-    shifts = sorted({int(shift) for shift in shifts})
+    examples, shifts = listed_lookups(examples), whole_numbers("A shift", shifts)
+    traits.require("steer", [example.format for example in examples], "one header")
     analysis = Analysis(model, "steering", shifts=shifts, alphas=list(alphas), compositions=compositions, seed=seed)
     vectors = take_result(analysis, vectors, "shift-vectors")
     warn_of_reuse(vectors, examples, "These vectors were fitted")
     setting = _setting(vectors, layers, alpha)
-    paper = _setting(vectors, stage_two, PAPER_ALPHA) if stage_two else None
+    paper = _setting(vectors, stage_two, PAPER_ALPHA) if stage_two is not None and len(stage_two) else None
     if not shifts or not all(isfinite(strength) for strength in (setting.alpha, *alphas)):
         raise InputError("Steering needs at least one shift, and alphas that are finite numbers.")
     for shift in shifts:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import encoder_for
 from cellmech.tasks.counterfactuals import Protocol, make_pairs
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.pairs import Pairs
 from cellmech.tasks.regions import Change
@@ -23,4 +24,4 @@ def counterfactuals(
     does, and `"question-first"` does so with the question before the table. Where no foil lines up, the
     question moves to another cell of the table (`.retargeted`), or the example is left out (`.excluded`).
     """
-    return make_pairs(encoder_for(model), examples, change, protocol, seed)
+    return make_pairs(encoder_for(model), listed_lookups(examples), change, protocol, seed)

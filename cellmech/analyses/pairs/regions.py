@@ -15,7 +15,6 @@ from cellmech.analyses.pairs.sweeping import (
     chosen_layers,
     effects,
     encode_aligned,
-    listed,
     sweep_pairs,
 )
 from cellmech.arguments import whole_number
@@ -25,6 +24,7 @@ from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import Excluded, InputError, check_choice
 from cellmech.results.result import Result
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import EncodedPair, Pair, named_regions
 from cellmech.tasks.regions import NAMES
 
@@ -53,7 +53,7 @@ def region_names(analysis: Analysis, pairs: Sequence[Pair]) -> dict[int, str]:
     return NAMES.get(analysis.settings["change"]) or next(iter(found.values()), {})
 
 
-def _chosen_regions(names: dict[int, str], regions: Sequence[int | str] | None) -> list[int]:
+def chosen_regions(names: dict[int, str], regions: Sequence[int | str] | None) -> list[int]:
     """Give the numbers of the regions that were chosen by number or by name. A token may name several positions."""
     if regions is None or not names:
         return list(names)
@@ -87,11 +87,11 @@ def patch_regions(
     chooses some by number or name. A region that is empty in an example is missing there, not zero.
     `memory` is a budget for activations, in bytes.
     """
-    pairs = listed(pairs)
+    pairs = listed_pairs(pairs)
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
     analysis = begin(model, "regions", pairs, direction, min_gap, memory=memory)
     chosen, names = chosen_layers(analysis, layers), region_names(analysis, pairs)
-    numbers = _chosen_regions(names, regions)
+    numbers = chosen_regions(names, regions)
     analysis = analysis.with_settings(layers=chosen, regions=numbers)
     analysis.describe_result(average=average)
 

@@ -11,6 +11,8 @@ from cellmech.engine.backends.adapter import Model
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.result import Ranking, Result
+from cellmech.tables.formats import Format
+from cellmech.tasks.listing import listed_questions
 from cellmech.tasks.questions import LIMITS, SEGMENTS, Limits, Questions, pose
 
 
@@ -35,7 +37,7 @@ def measure_attention(
     model: Model,
     questions: Questions,
     *,
-    format: str = "markdown",
+    format: str | Format = "markdown",
     reasoning: bool = False,
     limits: Limits = LIMITS,
 ) -> Result:
@@ -46,6 +48,7 @@ def measure_attention(
     `system_prompt_ratio` and `system_prompt_contribution` are those of all the tokens before the table, which CLK
     calls the system prompt.
     """
+    questions = listed_questions(questions)
     analysis = begin(model, "attention-dynamics", format=format, reasoning=reasoning, limits=limits)
     posed = [pose(question, format, reasoning, limits) for question in questions]
     (records,) = observe(analysis, posed, reads="attention")
@@ -67,9 +70,10 @@ def measure_attention(
 
 
 def rank_table_heads(
-    model: Model, questions: Questions, *, format: str = "markdown", limits: Limits = LIMITS
+    model: Model, questions: Questions, *, format: str | Format = "markdown", limits: Limits = LIMITS
 ) -> Ranking:
     """Rank the heads that carry the table, by the norm of what each writes from table tokens while answering."""
+    questions = listed_questions(questions)
     analysis = begin(model, "table-heads", format=format, limits=limits)
     (records,) = observe(analysis, [pose(one, format, limits=limits) for one in questions], reads="contribution")
     contribution = records.stack("head_contribution", **analysis.head_axes)

@@ -9,15 +9,18 @@ import xarray as xr
 from jaxtyping import Bool, Float
 
 from cellmech.analyses.questions.observing import begin, observe, response_measures
+from cellmech.arguments import whole_number
 from cellmech.engine.backends.adapter import Model
 from cellmech.errors import InputError
 from cellmech.results.intervals import as_variables, estimate
 from cellmech.results.records import Record
 from cellmech.results.result import Result
 from cellmech.results.statistics import auroc
+from cellmech.tables.formats import Format
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.benchmarks import is_correct
 from cellmech.tasks.benchmarks.blocks import block_origins
+from cellmech.tasks.listing import listed_questions
 from cellmech.tasks.questions import LIMITS, Limits, Posed, Questions, pose
 
 # CLK reads 6 low-entropy layers of 32.
@@ -76,7 +79,7 @@ def match_attention(
     *,
     layers: Sequence[int] | None = None,
     cells: int = 20,
-    format: str = "markdown",
+    format: str | Format = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
     """Set the most attended cells against the answer, on questions whose answer is one cell. For the top cell and the
@@ -86,8 +89,12 @@ def match_attention(
     `focus` is the right cell's share of the attention on cells, by layer. `auroc` is how well a low value
     of each signal picks out wrong answers; only "right cell" needs the gold answer.
     """
+    cells = whole_number("cells", cells)
+    if layers is not None:
+        layers = [whole_number("A layer", layer) for layer in layers]
     if cells < 1 or (layers is not None and not len(layers)):
         raise InputError("Give at least one top cell and at least one layer.")
+    questions = listed_questions(questions)
     analysis = begin(model, "attention-answers", cells=cells, format=format, limits=limits)
     for layer in layers or ():
         analysis.adapter.check_layer(layer)

@@ -6,6 +6,7 @@ import xarray as xr
 from cellmech.analyses.questions.observing import begin, observe, storable
 from cellmech.engine.backends.adapter import Model
 from cellmech.results.result import Result
+from cellmech.tables.formats import Format
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
@@ -16,7 +17,7 @@ def follow_attention(
     model: Model,
     question: Question | Lookup,
     *,
-    format: str = "markdown",
+    format: str | Format = "markdown",
     reasoning: bool = False,
     limits: Limits = LIMITS,
 ) -> Result:

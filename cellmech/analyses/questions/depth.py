@@ -9,6 +9,8 @@ from cellmech.results.intervals import estimate
 from cellmech.results.joining import join_along, join_tasks
 from cellmech.results.result import Result
 from cellmech.results.statistics import drawn_means, summarise
+from cellmech.tables.formats import Format
+from cellmech.tasks.listing import listed_questions
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
 
 OVERLAP_THRESHOLD = 0.3
@@ -28,7 +30,7 @@ def measure_depth(
     reasoning: bool = False,
     kl_threshold: float = KL_THRESHOLD,
     overlap_threshold: float = OVERLAP_THRESHOLD,
-    format: str = "markdown",
+    format: str | Format = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
     """Measure `kl` and `top_overlap` between each layer's lens and the output, for each task. `depth` is the first
@@ -41,6 +43,7 @@ def measure_depth(
     if kl_threshold <= 0 or not 0 <= overlap_threshold < 1:
         raise InputError("The KL threshold must be positive, and the overlap's at least 0 and under 1.")
     thresholds = {"kl_threshold": kl_threshold, "overlap_threshold": overlap_threshold}
+    questions, maths = listed_questions(questions), listed_questions(maths or ())
     analysis = begin(model, "effective-depth", reasoning=reasoning, format=format, limits=limits, **thresholds)
     styles = {"tables": False}
     if reasoning:

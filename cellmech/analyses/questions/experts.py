@@ -11,6 +11,8 @@ from torch import Tensor
 from cellmech.analyses.questions.interventions import answer_under
 from cellmech.analyses.questions.observing import begin, observe
 from cellmech.analyses.questions.readouts import count_experts
+from cellmech.arguments import MOST_CONTROLS, native, whole_number, whole_numbers
+from cellmech.arguments import count as checked_count
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit, by_layer
 from cellmech.engine.readouts import checked
@@ -24,6 +26,8 @@ from cellmech.results.joining import join_tasks
 from cellmech.results.records import Records
 from cellmech.results.result import Result
 from cellmech.results.statistics import drawn_means, entropy, summarise
+from cellmech.tables.formats import Format
+from cellmech.tasks.listing import listed_questions
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
 
 
@@ -38,7 +42,7 @@ def find_experts(
     maths: Questions = (),
     *,
     count: int | None = None,
-    format: str = "markdown",
+    format: str | Format = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
     """Measure each routed expert's `share` of a layer's choices, and their `entropy`: on table tokens, on the
@@ -48,9 +52,10 @@ def find_experts(
     sent to. `overlap` counts those that are also the most used on another task. Its ceiling is the overlap
     between two halves of the tables.
     """
+    questions, maths = listed_questions(questions), listed_questions(maths or ())
     analysis = begin(model, "table-experts", format=format, limits=limits)
     experts = checked.experts(analysis.adapter)
-    count = experts.per_token if count is None else count
+    count = experts.per_token if count is None else whole_number("count", count)
     analysis.describe_result(count=count)
     if not 1 <= count <= experts.routed:
         raise InputError(f"Cannot take {count} of a layer's {experts.routed} experts.")
@@ -87,7 +92,7 @@ def avoid(positions: range, banned: Mapping[int, Sequence[int]]) -> list[Edit]:
 def random_experts(chosen: Mapping[int, Sequence[int]], routed: int, seed: object) -> dict[int, list[int]]:
     """Draw as many other experts in each layer. Where a layer has too few others, some chosen ones fill up."""
     pairs = [(layer, expert) for layer, experts in chosen.items() for expert in experts]
-    return by_layer(matched_random(pairs, routed, f"experts {seed}"))
+    return by_layer(matched_random(pairs, routed, f"experts {native(seed)}"))
 
 
 def reroute_experts(
@@ -97,7 +102,7 @@ def reroute_experts(
     *,
     controls: int = 3,
     seed: int = 0,
-    format: str = "markdown",
+    format: str | Format = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
     """Measure the accuracy lost (`drop`) when table tokens may not use `experts`, given by layer, against `controls`
@@ -106,11 +111,13 @@ def reroute_experts(
     `displaced` is the share of the unedited choices in those layers that each set takes away. Much-used
     experts displace more than random ones, so read the loss beside it.
     """
+    questions = listed_questions(questions)
     analysis = begin(model, "expert-rerouting", seed=seed, format=format, limits=limits)
     known = checked.experts(analysis.adapter)
-    chosen = {int(layer): sorted(set(map(int, own))) for layer, own in experts.items()}
+    chosen = {whole_number("A layer", layer): whole_numbers("An expert", own) for layer, own in experts.items()}
     if not chosen or controls < 1:
         raise InputError("Give the experts of at least one layer, and at least one control.")
+    controls = checked_count("controls", controls, MOST_CONTROLS)
     for layer, own in chosen.items():
         check_choice("A layer with experts", layer, known.layers)
         for expert in own:

@@ -1,6 +1,6 @@
 """Do the table's format and step-by-step reasoning change how it is read? (CLK 7)"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
@@ -15,6 +15,8 @@ from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
 from cellmech.results.joining import join_along
 from cellmech.results.result import Result
+from cellmech.tables.formats import Format
+from cellmech.tasks.listing import listed_questions
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
 
 STYLES = {"direct": False, "chain of thought": True}
@@ -42,15 +44,17 @@ def _flattened(states: Float[np.ndarray, "format example d_model"], seed: int) -
     return places.reshape(len(states), -1, 2).swapaxes(0, 1)
 
 
-def _check_two(formats: Sequence[str]) -> None:
-    if len(formats) != 2 or formats[0] == formats[1]:
-        raise InputError(f"Give two different formats to compare; got {formats!r}.")
+def _two_names(formats: Sequence[str | Format]) -> list[str]:
+    names = [str(format) for format in formats] if isinstance(formats, Iterable) else []
+    if len(names) != 2 or names[0] == names[1]:
+        raise InputError(f"Give two different formats to compare, with different names; got {formats!r}.")
+    return names
 
 
 def compare_formats(
     model: Model,
     questions: Questions,
-    formats: tuple[str, str] = ("markdown", "html"),
+    formats: tuple[str | Format, str | Format] = ("markdown", "html"),
     *,
     seed: int = 0,
     limits: Limits = LIMITS,
@@ -60,11 +64,11 @@ def compare_formats(
     The hidden state is each block's output at the prompt's last token. `tsne` maps it at the first, middle
     and last layer, and `twin_distance` puts a number on how far the formats lie apart at every layer.
     """
-    _check_two(formats)
+    names, questions = _two_names(formats), listed_questions(questions)
     analysis = begin(model, "table-formats", formats=formats, seed=seed, limits=limits)
     variants = [[pose(one, form, limits=limits) for one in questions] for form in formats]
     paired = observe(analysis, *variants, reads="attention")
-    named, layers, records = dict(zip(formats, paired, strict=True)), analysis.layers, paired[0]
+    named, layers, records = dict(zip(names, paired, strict=True)), analysis.layers, paired[0]
 
     def both(name: str, **coords: Sequence[int]) -> xr.DataArray:
         return join_along("format", {form: own.stack(name, **coords) for form, own in named.items()})
@@ -83,16 +87,17 @@ def compare_formats(
         | estimate("ratio", ratio.sel(segment="table", drop=True))
         | estimate("twin_distance", records.array(distance, layer=layers))
         | response_measures(both("outcome"))
-        | {"tsne": records.array(points, drawn_layer=shown, format=formats, axis=["x", "y"])}
+        | {"tsne": records.array(points, drawn_layer=shown, format=names, axis=["x", "y"])}
     )
 
 
 def compare_reasoning(
-    model: Model, questions: Questions, *, format: str = "markdown", limits: Limits = LIMITS
+    model: Model, questions: Questions, *, format: str | Format = "markdown", limits: Limits = LIMITS
 ) -> Result:
     """Compare direct answers with chain of thought: the table's `ratio` by layer, over all generated tokens and over
     the final answer's alone, and the `gain` from reasoning on the questions that have both.
     """
+    questions = listed_questions(questions)
     analysis = begin(model, "chain-of-thought", format=format, limits=limits)
     variants = [[pose(one, format, reasoning, limits) for one in questions] for reasoning in STYLES.values()]
     named = dict(zip(STYLES, observe(analysis, *variants, reads="attention"), strict=True))
@@ -111,13 +116,18 @@ def compare_reasoning(
 
 
 def compare_designs(
-    model: Model, questions: Questions, formats: tuple[str, str] = ("markdown", "html"), *, limits: Limits = LIMITS
+    model: Model,
+    questions: Questions,
+    formats: tuple[str | Format, str | Format] = ("markdown", "html"),
+    *,
+    limits: Limits = LIMITS,
 ) -> Result:
     """Ask the same questions in two formats, each directly and with reasoning, as in CLK's Table 3.
 
     The result has the `accuracy` of each format and style, and each format's paired `gain` in accuracy from reasoning.
     """
-    _check_two(formats)
+    _two_names(formats)
+    questions = listed_questions(questions)
     analysis = begin(model, "input-designs", formats=formats, limits=limits)
     designs = list(product(formats, STYLES))
     variants = [[pose(one, form, STYLES[style], limits) for one in questions] for form, style in designs]
@@ -126,7 +136,7 @@ def compare_designs(
     def in_every_design(name: str) -> xr.DataArray:
         by_format = {}
         for form in formats:
-            by_format[form] = join_along("style", {style: observed[form, style].stack(name) for style in STYLES})
+            by_format[str(form)] = join_along("style", {style: observed[form, style].stack(name) for style in STYLES})
         return join_along("format", by_format)
 
     outcome = in_every_design("outcome")

@@ -9,10 +9,13 @@ from torch import Tensor
 
 from cellmech.analyses.questions.interventions import UNTOUCHED, answer_under
 from cellmech.analyses.questions.observing import begin
+from cellmech.arguments import whole_numbers
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.errors import InputError, check_choice
 from cellmech.results.result import Result
+from cellmech.tables.formats import Format
+from cellmech.tasks.listing import listed_questions
 from cellmech.tasks.questions import LIMITS, Limits, Questions, pose
 
 When = Literal["after-softmax", "before-softmax"]
@@ -48,7 +51,7 @@ def mask_table(
     bands: Mapping[str, Sequence[int]] | None = None,
     when: When = "after-softmax",
     readers: Readers = "all",
-    format: str = "markdown",
+    format: str | Format = "markdown",
     limits: Limits = LIMITS,
 ) -> Result:
     """Measure the accuracy lost (`drop`) when no head of a band of layers attends to the table.
@@ -58,9 +61,11 @@ def mask_table(
     """
     check_choice("when", when, ("after-softmax", "before-softmax"))
     check_choice("readers", readers, ("all", "after-table"))
+    questions = listed_questions(questions)
     analysis = begin(model, "table-masking", when=when, readers=readers, format=format, limits=limits)
     analysis.adapter.require_heads()
     bands = quarters(len(analysis.layers)) if bands is None else bands
+    bands = {name: whole_numbers("A layer", band) for name, band in bands.items()}
     if not bands or UNTOUCHED in bands or not all(map(len, bands.values())):
         raise InputError(f"Give at least one band, each with a layer and a name other than {UNTOUCHED!r}.")
     for band in bands.values():

@@ -16,8 +16,11 @@ from cellmech.engine.generation import Generation, decode, generate
 from cellmech.engine.readouts.findings import is_right, require
 from cellmech.engine.runner import Runner
 from cellmech.engine.trace import EVERYTHING, Run, Trace
+from cellmech.errors import InputError
+from cellmech.hashing import digest
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
+from cellmech.tables.formats import Format
 from cellmech.tasks.counterfactuals import nothing_left
 from cellmech.tasks.prompt import chat_support
 from cellmech.tasks.questions import OUTCOMES, Answer, Posed
@@ -52,6 +55,20 @@ def begin(model: Model, kind: str, **settings: Any) -> Analysis:
     return analysis.with_settings(chat=chat_support(analysis.encoder.tokenizer))
 
 
+def _check_own_task(kind: str, variants: Sequence[Sequence[Posed]]) -> None:
+    """Refuse a lookup of which a part that the user chose would go unused, since questions are posed anew."""
+    for group in zip(*variants, strict=True):
+        if (lookup := group[0].lookup) is None:
+            continue
+        if lookup.demonstration:
+            raise InputError(f"The {kind} analysis asks with no demonstration; make its lookups without yours.")
+        if isinstance(lookup.format, Format) and digest(lookup.format) not in [digest(one.format) for one in group]:
+            raise InputError(
+                f"The {kind} analysis writes each table anew, so it would not use these lookups' format "
+                f"{lookup.format.name!r}; give that format to the analysis too."
+            )
+
+
 def map_questions(
     analysis: Analysis,
     variants: Sequence[Sequence[Posed]],
@@ -64,7 +81,8 @@ def map_questions(
 
     A question that one variant excludes is left out of all, so that they stay paired.
     """
-    prepared: set[tuple[str, str]] = set()
+    _check_own_task(analysis.kind, variants)
+    prepared: set[tuple[str, str | Format]] = set()
 
     def prepare(posed: Posed) -> Encoded:
         tokens = analysis.encoder.encode(posed.prompt, room=posed.limit)
@@ -139,7 +157,7 @@ def _record(encoder: Encoder, encoded: Encoded, generation: Generation) -> dict[
 
 def _observe_batch(runner: Runner, batch: Sequence[Encoded]) -> list[Measured]:
     records: dict[str, Measured] = {}
-    bases: dict[tuple[str, str], Trace] = {}
+    bases: dict[tuple[str, str | Format], Trace] = {}
 
     def finish(group: Sequence[Encoded], generations: Sequence[Generation]) -> None:
         for one, generation in zip(group, generations, strict=True):

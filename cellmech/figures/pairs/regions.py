@@ -56,7 +56,7 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
     how = {"swap": "headers swapped", "question": "question changed", "question-first": "question first"}
     if protocol != "text":
         title = f"Effect of patching: {change}, {how[protocol]}"
-    elif result.provenance.get("examples", {}).get("regions"):
+    elif result.provenance.get("task", {}).get("regions"):
         title = "Effect of patching each region"
     else:
         title = "Effect of patching each token"
