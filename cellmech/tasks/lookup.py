@@ -75,6 +75,8 @@ class Lookup:
             check_choice("The column", column, self.table.value_columns)
         if min(len(self.rows), len(self.columns)) != 1:
             raise InputError("A lookup asks for one row and some columns, or one column and some rows.")
+        if isinstance(self.demonstration, Table) and not self.transposed:
+            _demonstrated(self.demonstration, self.task)
 
     def digested(self) -> list[Any]:
         """List what identifies the lookup. One with no part of the user's own is identified as it always was."""

@@ -20,6 +20,7 @@ from cellmech.tasks.responses import (
     find_direct_answer,
     find_final_number,
     find_reasoned_answer,
+    literal_readings,
     opens_with_verdict,
     read_items,
     read_verdict,
@@ -146,27 +147,28 @@ class Posed:
             found = find_direct_answer(response)
         if not found:
             return Answer("no final answer")
+        built_in = self.format if isinstance(self.format, str) else None
         if self.question.source == "tabfact":
             items, span = read_verdict(response, *found.span(1))
         else:
-            items, span = self._items(found[1]), Span(*found.span(1))
+            items, span = read_items(found[1], built_in), Span(*found.span(1))
+        for typed in (items, *literal_readings(found[1], built_in)):
+            reading = tuple(self._escaped_cells.get(item, item) for item in typed)
+            if reading and is_correct(self.question, reading):
+                return Answer("right", reading, span)
         if not items:
             return Answer("no final answer")
-        if is_correct(self.question, items):
-            return Answer("right", items, span)
         if self._sentence_holds_answer(found[1]):
             return Answer("in a sentence", items, span)
         return Answer("wrong", items, span)
 
-    def _items(self, line: str) -> tuple[str, ...]:
-        """Read an answer's items. A cell may be copied as the format wrote it, with its escapes."""
+    @cached_property
+    def _escaped_cells(self) -> dict[str, str]:
+        """Map each cell as a format of the user's own wrote it to its text, since a response may copy the escapes."""
         table = self.question.table
-        if isinstance(self.format, str):
-            return read_items(line, self.format)
-        if self.format.escape is None or table is None:
-            return read_items(line, None)
-        cells = {self.format.escape(text): text for row in (table.header, *table.rows) for text in row}
-        return tuple(cells.get(item, item) for item in read_items(line, None))
+        if isinstance(self.format, str) or self.format.escape is None or table is None:
+            return {}
+        return {self.format.escape(text): text for row in (table.header, *table.rows) for text in row}
 
     def _sentence_holds_answer(self, line: str) -> bool:
         """Say whether `line` holds the right answer among other words.

@@ -54,17 +54,22 @@ def _unescaped(text: str, format: str | None) -> str:
     return re.sub(r'\\(["\\])', r"\1", text)
 
 
-def read_items(line: str, format: str | None) -> tuple[str, ...]:
-    """Split an answer at its bars, and strip each item of emphasis and a final full stop.
+def _parts(line: str, format: str | None) -> list[str]:
+    """Split an answer at its bars. A cell may be copied with the format's escapes, which are undone."""
+    parts = re.split(r"(?<!\\)\|", line)
+    return [_unescaped(part.replace("<br>", " ").replace("\\|", "|"), format).strip() for part in parts]
 
-    A cell may be copied with the format's escapes, which are undone.
-    """
-    items = []
-    for part in re.split(r"(?<!\\)\|", line):
-        text = _unescaped(part.replace("<br>", " ").replace("\\|", "|"), format)
-        if item := text.strip().strip("*`").removesuffix(".").strip("*` "):
-            items.append(item)
-    return tuple(items)
+
+def read_items(line: str, format: str | None) -> tuple[str, ...]:
+    """Split an answer at its bars, and strip each item of emphasis and a final full stop."""
+    items = (part.strip("*`").removesuffix(".").strip("*` ") for part in _parts(line, format))
+    return tuple(filter(None, items))
+
+
+def literal_readings(line: str, format: str | None) -> list[tuple[str, ...]]:
+    """List the answer's items as typed, and without emphasis alone, since a gold answer may end in "." or "*"."""
+    typed = tuple(filter(None, _parts(line, format)))
+    return [typed, tuple(item.strip("*` ") for item in typed)]
 
 
 def read_verdict(response: str, start: int, end: int) -> tuple[tuple[str, ...], Span]:
