@@ -20,6 +20,7 @@ from cellmech.tasks.counterfactuals import make_pair
 from cellmech.tasks.donors import design_trials
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.questions import pose
+from cellmech.tasks.regions import map_regions
 
 TABLE = cm.Table(["name", "color", "city"], [["Ann", "red", "Rome"], ["Bob", "blue", "Oslo"]])
 LOOKUP = Lookup("x", TABLE, (0,), (2,))
@@ -91,7 +92,7 @@ def test_a_repeated_header_has_all_its_tokens_and_its_region_is_the_copy_beside_
     assert (
         tokens.piece(first) == tokens.piece(second) == " city" and tokens.positions(("cell", -1, 2)) == first + second
     )
-    regions = make_pair(lookup, (1, 1), "question").encode(oracle.encoder(llama)).regions()
+    regions = map_regions(tokens, lookup, (1, 1), "column")
     assert list(regions[4]) == second and regions[6].stop < regions[2].start < regions[8].start < regions[4].start
     assert sorted(at for span in regions.values() for at in span) == list(range(max(regions[15]) + 1))
     assert encoded.region_names()[5] == "second stretch of table"
