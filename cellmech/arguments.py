@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from numbers import Integral
 from typing import Any
 
 from cellmech.errors import InputError
 
 MOST_EXAMPLES = 100_000
 MOST_CONTROLS = 1_000
+MOST_WORKERS = 1_000
 _MOST_LISTED = 100_000
 
 
@@ -28,7 +30,7 @@ def native(value: Any) -> Any:
 def whole_number(name: str, value: Any) -> int:
     """Return `value` as an `int`, and refuse one that this would change, such as 1.5."""
     try:
-        if int(value) == float(value):
+        if isinstance(value, Integral) or int(value) == float(value):
             return int(value)
     except (TypeError, ValueError, OverflowError):
         pass

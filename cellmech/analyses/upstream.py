@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cellmech.analyses.mapping import Analysis
+from cellmech.arguments import whole_number
 from cellmech.errors import CellmechWarning, InputError
 from cellmech.results.heads import as_heads
 from cellmech.results.ranking_files import read_heads
@@ -32,7 +33,7 @@ def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequenc
         return heads.top(heads.family_size if top is None else top)
     listed = list(dict.fromkeys(as_heads(heads)))
     analysis.adapter.check_heads(listed)
-    count = len(listed) if top is None else top
+    count = len(listed) if top is None else whole_number("top", top)
     if not 1 <= count <= len(listed):
         raise InputError(f"Cannot take {top or 'any'} of the {len(listed)} heads given.")
     return listed[:count]

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from cellmech.arguments import whole_number
 from cellmech.errors import InputError, NoExamplesError, ReadoutError, check_choice
 from cellmech.hashing import fraction
 from cellmech.results import storage
@@ -163,6 +164,7 @@ class Ranking(Result):
         has.
         """
         heads = by_score(self.data[self.ranked_by])
+        k = None if k is None else whole_number("The number of heads", k)
         if "circuit" in self.provenance and (k is None or k > 0):
             return heads[:k]
         if k is not None and not 1 <= k <= len(heads):
@@ -193,7 +195,8 @@ class Ranking(Result):
 
     def at(self, heads: Iterable[tuple[int, int]]) -> xr.Dataset:
         """Select the data of some heads, along a `rank` dimension."""
-        layers, numbers = np.array(list(heads), int).reshape(-1, 2).T
+        places = [[whole_number("A layer or a head", number) for number in head] for head in heads]
+        layers, numbers = np.array(places, int).reshape(-1, 2).T
         return self.data.sel(layer=xr.DataArray(layers, dims="rank"), head=xr.DataArray(numbers, dims="rank"))
 
 

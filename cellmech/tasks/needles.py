@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 
-from cellmech.arguments import count
+from cellmech.arguments import MOST_EXAMPLES, count
 from cellmech.errors import InputError
 from cellmech.tables.marked import Writer
 from cellmech.tasks.prompt import Prompt
@@ -19,7 +19,7 @@ _WORDS = (
     *("kettle", "ladder", "mirror", "needle", "orbit", "pepper", "quartz", "rabbit", "saddle", "tunnel"),
 )
 PASSWORD_WORDS = 5
-MOST_NEEDLES, MOST_SENTENCES = 1_000, 10_000
+MOST_SENTENCES_IN_ALL = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ def hide_needles(n: int, sentences: int, seed: int = 0) -> list[Needle]:
     """Make `n` haystacks, each with its needle at a random depth. Needle i does not depend on `n`."""
     if min(n, sentences) < 1:
         raise InputError(f"The needle test needs at least 1 needle and 1 sentence; got {n} and {sentences}.")
-    n, sentences = count("The number of needles", n, MOST_NEEDLES), count("sentences", sentences, MOST_SENTENCES)
+    n = count("The number of needles", n, MOST_EXAMPLES)
+    sentences = count(f"With {n:,} needles, sentences", sentences, MOST_SENTENCES_IN_ALL // n)
     needles = []
     for index in range(n):
         random = Random(f"needle {seed} {index}")

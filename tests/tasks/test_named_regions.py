@@ -67,6 +67,19 @@ def test_the_map_of_unequal_pairs_equals_the_loop(llama, reference_of, pairs):
     np.testing.assert_allclose(chosen, result.data["effect"].sel(region=[2, 4]), atol=1e-3)
 
 
+def test_attribution_to_a_named_region_is_the_sum_over_its_positions(llama, pairs):
+    named = cm.attribute_heads(llama, pairs, min_gap=0)
+    assert named.data["region_name"].values.tolist() == NAMES
+    assert named.provenance["task"] == {"regions": ["thing", "verb"]}
+    pair = pairs[1]
+    plain = cm.attribute_heads(llama, cm.Pair(pair.clean, pair.corrupt, pair.answer, pair.foil), min_gap=0)
+    span = cm.show_regions(llama, pair).regions()[3]
+    expected = plain.data["region_estimate"].sel(region=list(span)).sum("region")
+    found = named.data["region_estimate_by_example"].sel(example=pair.id, region=3)
+    assert len(span) == 3 and abs(expected).max() > 1e-3
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_an_occurrence_is_counted_among_whole_words():
     (region,) = pair_of("to store the value, go to it", to=("to", 2)).regions
     assert region.span == (23, 25)

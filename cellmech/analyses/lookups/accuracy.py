@@ -11,10 +11,10 @@ from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.questions.observing import storable
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.trace import Run
-from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
 from cellmech.results.result import Result
+from cellmech.tasks.listing import listed_lookups
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.scoring import classify_any_form
 
@@ -45,15 +45,14 @@ def measure_accuracy(model: Model, examples: Sequence[Lookup] | Mapping[str, Seq
     `result.to_frame("outcome")` lists every question with its cell, its answer and its class.
     """
     analysis = Analysis(model, "accuracy")
-    groups = examples if isinstance(examples, Mapping) else {"all": examples}
+    given = examples if isinstance(examples, Mapping) else {"all": examples}
+    groups = {name: listed_lookups(own) for name, own in given.items()}
     named: dict[str, str] = {}
     for name, own in groups.items():
         prefix = f"{name}/" if len(groups) > 1 else ""
         named |= {f"{prefix}{example.id}": name for example in own}
         analysis.excluded |= {f"{name}/{key}": reason for key, reason in getattr(own, "excluded", {}).items()}
     flat = [example for group in groups.values() for example in group]
-    if len(named) < len(flat):
-        raise InputError("Two examples have the same id, so one would be counted twice. Drop the repeat.")
     flat = [replace(example, id=name) for example, name in zip(flat, named, strict=True)]
 
     def measure(batch: list[Asked]) -> list[Measured]:

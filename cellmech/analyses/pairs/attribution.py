@@ -11,22 +11,24 @@ import xarray as xr
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.pairs import sweeping
 from cellmech.analyses.pairs.sweeping import MIN_GAP
+from cellmech.arguments import count
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.gradients import head_slopes
 from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import Excluded, InputError
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Ranking
-from cellmech.tasks.pairs import EncodedPair, Pair
+from cellmech.tasks.pairs import EncodedPair, Pair, named_regions
 from cellmech.tasks.regions import NAMES
 
+MOST_STEPS = 1_000
 _WHOLE = {0: "every position"}
 
 
 @dataclass(frozen=True)
 class Regions:
-    """These are the places that all of some pairs have in common: a table's regions, token positions, or only the
-    whole prompt.
+    """These are the places that all of some pairs have in common: a table's regions, named regions, token
+    positions, or only the whole prompt.
     """
 
     names: dict[int, str]
@@ -48,6 +50,8 @@ class Regions:
                 lengths = f"{len(encoded.clean)} and {len(encoded.corrupt)} tokens"
                 raise InputError(f"Pair {number} does not line up token by token ({lengths}); make both equally long.")
             found.setdefault(len(encoded), encoded)
+        if analysis.settings["change"] != "mixed" and (named := named_regions(pairs)):
+            return cls(named)
         if analysis.settings["change"] == "text" and len(found) == 1:
             return cls(found.popitem()[1].region_names())
         return cls(NAMES.get(analysis.settings["change"], _WHOLE))
@@ -62,7 +66,7 @@ def path_points(steps: int) -> list[tuple[float, float]]:
         raise InputError(f"steps must be 0 for attribution patching, or more for integrated gradients; got {steps}.")
     if not steps:
         return [(0.0, 1.0)]
-    points, weights = np.polynomial.legendre.leggauss(steps)
+    points, weights = np.polynomial.legendre.leggauss(count("steps", steps, MOST_STEPS, least=0))
     return list(zip(((points + 1) / 2).tolist(), (weights / 2).tolist(), strict=True))
 
 
@@ -104,7 +108,8 @@ def attribute_heads(
     memory: int | None = None,
 ) -> Ranking:
     """Estimate, without measuring it, the effect of patching each head: `estimate` at all positions, and
-    `region_estimate` in each region. Text pairs of one length have a region for each position.
+    `region_estimate` in each region. Text pairs have the regions that were named, or else one for each position if
+    all are equally long.
 
     With `steps=0` this is attribution patching, from one backward pass. With more it is integrated gradients
     along the path on which all heads move to the other run together, so `summed_estimate` approaches

@@ -10,6 +10,7 @@ from cellmech.analyses.pairs import sweeping
 from cellmech.analyses.pairs.attribution import Regions
 from cellmech.analyses.pairs.sweeping import MIN_GAP
 from cellmech.analyses.upstream import Heads, take_heads
+from cellmech.arguments import MOST_CONTROLS, count
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, contrasts
@@ -72,7 +73,7 @@ def with_controls(analysis: Analysis, heads: Sequence[Head]) -> dict[str, list[H
         raise InputError("Faithfulness needs at least one random set as its control.")
     seed, n_heads = analysis.settings["seed"], analysis.adapter.n_heads
     sets = {"chosen": list(heads)}
-    for number in range(controls):
+    for number in range(count("controls", controls, MOST_CONTROLS)):
         sets[f"random {number + 1}"] = matched_random(heads, n_heads, (seed, number))
     return sets
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from cellmech.analyses.mapping import Analysis, Measured
+from cellmech.arguments import whole_numbers
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, baselines, contrasts, sweep
@@ -15,6 +16,7 @@ from cellmech.engine.trace import EVERYTHING, Keep
 from cellmech.errors import Excluded, InputError, check_choice
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import EncodedPair, Pair
 
 Average = Literal["ratio-of-means", "mean-of-ratios"]
@@ -24,16 +26,7 @@ MIN_GAP = 0.25
 # In traces. One pair's patches inside the table fill many rows, so a larger batch would only risk more work.
 LONG_SWEEP = 16
 
-
-def listed(pairs: Pair | Sequence[Pair]) -> Sequence[Pair]:
-    """Turn one pair, or any iterable of them, into a sequence."""
-    if isinstance(pairs, Pair):
-        return [pairs]
-    if not isinstance(pairs, Sequence):
-        pairs = list(pairs)
-    if not all(isinstance(pair, Pair) for pair in pairs):
-        raise InputError("Patching needs pairs; make them with cm.counterfactuals or cm.Pair.from_text.")
-    return pairs
+listed = listed_pairs
 
 
 def begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_gap: float, **settings: Any) -> Analysis:
@@ -136,7 +129,7 @@ def patched_effects(
 
 
 def chosen_layers(analysis: Analysis, layers: Sequence[int] | None) -> list[int]:
-    chosen = sorted({int(layer) for layer in (analysis.layers if layers is None else layers)})
+    chosen = whole_numbers("A layer", analysis.layers if layers is None else layers)
     if not chosen:
         raise InputError("No layer was given to patch.")
     for layer in chosen:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from cellmech.arguments import whole_number
 from cellmech.engine.attention_rules import AttentionRule
 from cellmech.engine.readouts.routers import Experts, Visitor, describe_experts, visiting_routers
 from cellmech.engine.readouts.unembedding import unembed
@@ -56,7 +57,7 @@ class Adapter(ABC):
         self.device, self.dtype = weight.device, weight.dtype
 
     def check_layer(self, layer: int) -> None:
-        if not 0 <= layer < self.n_layers:
+        if not 0 <= whole_number("A layer", layer) < self.n_layers:
             raise InputError(f"There is no layer {layer}: this model's layers are 0 to {self.n_layers - 1}.")
 
     @cached_property
@@ -87,7 +88,7 @@ class Adapter(ABC):
         self.require_heads()
         for layer, head in heads:
             self.check_layer(layer)
-            if not 0 <= head < self.n_heads:
+            if not 0 <= whole_number("A head", head) < self.n_heads:
                 raise InputError(f"There is no head {head}: this model's heads are 0 to {self.n_heads - 1}.")
 
     @property
