@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from cellmech.arguments import MOST_WORKERS, count
 from cellmech.cli import options
 from cellmech.errors import InputError, check_choice
 
@@ -32,6 +33,8 @@ def _check_executor(executor: str, shard: str | None, address: str | None, worke
     check_choice("--executor", executor, ("local", "ray"))
     if executor == "local" and (address or workers):
         raise InputError("--address and --workers are for Ray; add --executor ray.")
+    if workers:
+        count("--workers", workers, MOST_WORKERS)
     if executor == "ray" and shard:
         raise InputError("Ray deals out the work itself; leave out --shard or --executor.")
     if executor == "ray" and not find_spec("ray"):

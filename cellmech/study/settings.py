@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
 
+from cellmech.arguments import MOST_CONTROLS, MOST_EXAMPLES, count
 from cellmech.errors import InputError, check_choice
 from cellmech.results.result import family_size
 from cellmech.tables.formats import FORMATS
@@ -45,8 +46,8 @@ class Settings:
         if self.files and self.values != "typed":
             raise InputError("--values is for generated tables, and your own keep theirs; drop --values or --from.")
         for name in ("tables", "controls", "questions", "swap_pairs"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise InputError(f"--{name.replace('_', '-')} must be at least 1; got {value}.")
+            if (value := getattr(self, name)) is not None:
+                count(f"--{name.replace('_', '-')}", value, MOST_CONTROLS if name == "controls" else MOST_EXAMPLES)
 
     @property
     def quick(self) -> bool:
