@@ -22,6 +22,6 @@ HUGE = 10_000_000
 def test_a_huge_count_is_refused_with_its_limit(command, tmp_path, monkeypatch, words, limit):
     monkeypatch.chdir(tmp_path)
     model = [] if words.startswith("generate") else ["--model", tmp_path / "absent"]
-    status, printed, error = command(*words.split(), HUGE, *model)
-    assert (status, printed, error.count("\n")) == (1, "", 1) and f"at most {limit}; got 10,000,000" in error
+    status, printed, (error,) = command(*words.split(), HUGE, *model)
+    assert (status, printed) == (1, "") and f"at most {limit}; got 10,000,000" in error
     assert not list(tmp_path.iterdir())

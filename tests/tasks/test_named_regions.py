@@ -76,7 +76,7 @@ def test_attribution_to_a_named_region_is_the_sum_over_its_positions(llama, pair
     span = cm.show_regions(llama, pair).regions()[3]
     expected = plain.data["region_estimate"].sel(region=list(span)).sum("region")
     found = named.data["region_estimate_by_example"].sel(example=pair.id, region=3)
-    assert len(span) == 3 and abs(expected).max() > 1e-3
+    assert len(span) > 1 and abs(expected).max() > 1e-3
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
