@@ -40,6 +40,7 @@ from .errors import CellmechError as CellmechError
 from .errors import CellmechWarning as CellmechWarning
 from .explanation import Explanation as Explanation
 from .explanation import explain as explain
+from .head_view import show_head as show_head
 from .results.heads import compare_rankings as compare_rankings
 from .results.result import Head as Head
 from .results.result import Ranking as Ranking

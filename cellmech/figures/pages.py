@@ -27,7 +27,12 @@ def render_page(template: str, **context: Any) -> str:
     return _TEMPLATES.get_template(template).render(plotly=Markup(get_plotlyjs()), plot=plot, **context)
 
 
-def framed(page: str, title: str, height: int) -> str:
-    """Puts a page in a frame, `height` rem high, which keeps its styles and scripts apart from a notebook's."""
+def framed(page: str, title: str, height: int, plain: str = "") -> str:
+    """Puts a page in a frame, `height` rem high, which keeps its styles and scripts apart from a notebook's.
+
+    Code hosts and untrusted notebooks drop the frame. They show the HTML in `plain`, which the frame hides as it loads.
+    """
     frame = f'sandbox="allow-scripts allow-downloads" style="width:100%;height:{height}rem;border:0"'
-    return f'<div><iframe title="{escape(title)}" {frame} srcdoc="{escape(page)}"></iframe></div>'
+    if plain:
+        frame, plain = f'{frame} onload="this.nextElementSibling.hidden=true"', f"<div>{plain}</div>"
+    return f'<div><iframe title="{escape(title)}" {frame} srcdoc="{escape(page)}"></iframe>{plain}</div>'
