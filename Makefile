@@ -52,6 +52,7 @@ wheel: $(VENV)/installed
 benchmarks: $(VENV)/installed
 	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(VENV)/bin/python benchmarks/patching.py
+	$(VENV)/bin/python benchmarks/sites.py
 	$(VENV)/bin/python benchmarks/families.py
 	$(VENV)/bin/python benchmarks/attention.py
 	$(VENV)/bin/python benchmarks/search.py

@@ -22,6 +22,7 @@ from .analyses.pairs.heads import patch_heads as patch_heads
 from .analyses.pairs.logit_attribution import attribute_logits as attribute_logits
 from .analyses.pairs.regions import patch_regions as patch_regions
 from .analyses.pairs.regions import show_regions as show_regions
+from .analyses.pairs.sites import patch_sites as patch_sites
 from .analyses.questions.attention import measure_attention as measure_attention
 from .analyses.questions.attention import rank_table_heads as rank_table_heads
 from .analyses.questions.attention_answers import match_attention as match_attention
@@ -36,6 +37,7 @@ from .analyses.questions.masking import mask_table as mask_table
 from .analyses.questions.retrieval import compare_retrieval_heads as compare_retrieval_heads
 from .analyses.questions.retrieval import rank_retrieval_heads as rank_retrieval_heads
 from .engine.backends.loading import load_model as load_model
+from .engine.metrics import Metric as Metric
 from .errors import CellmechError as CellmechError
 from .errors import CellmechWarning as CellmechWarning
 from .explanation import Explanation as Explanation

@@ -37,6 +37,7 @@ LOOKUPS = {
 PAIRS = {
     "patch_regions": lambda n: {"layers": n([0, 2]), "regions": n([2, 4])},
     "patch_heads": lambda n: {"layers": n([1])},
+    "patch_sites": lambda n: {"site": "k", "positions": "regions", "layers": n([1])},
     "attribute_logits": lambda n: {},
     "attribute_heads": lambda n: {"steps": n(1)},
     "search_heads": lambda n: {"top": n(1), "shortlist": n(3), "sample": n(1), "seed": n(1)},

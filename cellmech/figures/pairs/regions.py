@@ -20,9 +20,11 @@ def region_labels(data: xr.Dataset | xr.DataArray) -> list[str]:
     return [f"{number} · {literal(name)}" for number, name in names]
 
 
-def region_heatmap(data: xr.Dataset, measure: str, title: str, limit: float | None = None) -> go.Figure:
-    """Draws a measure by layer and region, with room for the regions' slanted labels."""
-    figure = heatmap(data, measure, "region", "layer", title, limit=limit)
+def region_heatmap(
+    data: xr.Dataset, measure: str, title: str, limit: float | None = None, y: str = "layer"
+) -> go.Figure:
+    """Draws a measure by `y` and region, with room for the regions' slanted labels."""
+    figure = heatmap(data, measure, "region", y, title, limit=limit)
     figure.update_xaxes(type="category", tickangle=-40, title_text="")
     return figure.update_layout(height=figure.layout.height + 70)
 
