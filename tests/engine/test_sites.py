@@ -87,6 +87,24 @@ def test_any_edits_in_one_row_match_plain_passes(llama, planned):
         assert_close(one.buffers, other.buffers, **CLOSE)
 
 
+@on_both_paths
+@pytest.mark.parametrize("site", ["q", "k", "v"])
+def test_an_edit_of_latent_attention_lands_on_its_own_head_and_token(model_of, site, packed):
+    model = model_of("deepseek_v2")
+    runner, name = Runner(model, packed=packed), f"blocks.1.attn.hook_{site}"
+    (donor,) = runner.run([Run(OTHER, keep=frozenset({site}))])
+    _, cache = model.run_with_cache(torch.tensor([OTHER]), names_filter=name)
+
+    def by_hand(heads_first, hook):
+        edited = heads_first.clone()
+        edited[:, 2, 11] = cache[name][:, 2, 11]
+        return edited
+
+    expected = model.run_with_hooks(torch.tensor([IDS]), fwd_hooks=[(name, by_hand)])[:, -1]
+    edit = replace(site, 1, [11], donor[site, 1][-1:], [2])
+    assert_close(runner.logits(runner.run([Run(IDS, [edit])])), expected, **CLOSE)
+
+
 def test_an_addition_in_the_base_is_not_made_again_where_a_run_joins(llama):
     runner, added = Runner(llama), [edit_residual(1, [11], torch.full((1, 64), 0.5), add=True)]
     (base,) = runner.run([Run(IDS, added, keep=CACHE | {"residual", "z"})])
