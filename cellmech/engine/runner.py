@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 
 import torch
 from jaxtyping import Float
@@ -87,7 +87,11 @@ class Runner:
         return self._run(runs, room)
 
     def stream(self, runs: Iterable[Run]) -> Iterator[Trace]:
-        """Make any number of runs and yield their traces in order, taking up only about one row's worth at a time.
+        """Make any number of runs and yield their traces in order, taking up only about one row's worth at a time."""
+        return chain.from_iterable(self.rows(runs))
+
+    def rows(self, runs: Iterable[Run]) -> Iterator[list[Trace]]:
+        """Make any number of runs in order, and yield the traces of each row as soon as it is done.
 
         A row starts at the lowest layer that any of its runs edits, so runs are best given in order of layer.
         """
@@ -98,10 +102,10 @@ class Runner:
             own_tokens, own_bytes = len(branch), self.budget.kept_bytes(branch.trace)
             tokens, kept_bytes = tokens + own_tokens, kept_bytes + own_bytes
             if waiting and not (self.packed and self.budget.fits_a_row(tokens, kept_bytes)):
-                yield from self.run(waiting)
+                yield self.run(waiting)
                 waiting, tokens, kept_bytes = [], own_tokens, own_bytes
             waiting.append(run)
-        yield from self.run(waiting)
+        yield self.run(waiting)
 
     def _run(
         self, runs: Sequence[Run], room: int = 0, then: Callable[[list[Trace]], list[Run]] = lambda traces: []

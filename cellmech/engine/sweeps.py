@@ -1,9 +1,10 @@
 """Patching sweeps: many small changes to one run, each scored by two logits or by a metric."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import groupby, islice, tee
+from functools import cached_property, lru_cache, partial
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import Literal
 
@@ -12,7 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from cellmech.engine.edits import Edit, by_layer, fill_heads, replace
-from cellmech.engine.metrics import Metric, scorer
+from cellmech.engine.metrics import Metric, Scorer, scorer
 from cellmech.engine.runner import Runner
 from cellmech.engine.sites import SITES
 from cellmech.engine.trace import EVERYTHING, Keep, Run, Trace
@@ -25,7 +26,7 @@ Direction = Literal["denoise", "noise"]
 SCORED_TOGETHER = 128
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contrast:
     """A contrast holds both runs of a pair. Denoising patches clean into corrupt, and noising corrupt into clean."""
 
@@ -159,11 +160,36 @@ def scored_together(
     runner: Runner, patches: Iterable[tuple[Contrast, Sequence[Edit]]], metric: str | Metric
 ) -> Iterator[float]:
     """Score the patches of several pairs as `scored` does those of one, so that short sweeps can share a row."""
-    every, to_run = tee(patches)
-    traces = runner.stream(Run(own.patched.tokens, edits, own.patched) for own, edits in to_run if edits)
-    for contrast, own in groupby(every, key=itemgetter(0)):
+    # Only this much is remembered of a patch, since its edits may hold a whole layer's pattern.
+    waiting: deque[tuple[Contrast, bool]] = deque()
+
+    def runs() -> Iterator[Run]:
+        for contrast, edits in patches:
+            waiting.append((contrast, bool(edits)))
+            if edits:
+                yield Run(contrast.patched.tokens, edits, contrast.patched)
+
+    @lru_cache(maxsize=1)
+    def scoring(contrast: Contrast) -> tuple[Scorer, float]:
         score = scorer(runner, metric, contrast.pair, contrast.clean)
-        (unpatched,) = score([contrast.patched])
-        while is_run := [bool(edits) for _, edits in islice(own, SCORED_TOGETHER)]:
-            scores = iter(score(list(islice(traces, sum(is_run)))) if any(is_run) else [])
-            yield from (next(scores) if ran else unpatched for ran in is_run)
+        return score, score([contrast.patched])[0]
+
+    for row in runner.rows(runs()):
+        traces = deque(row)
+        while ready := _take_ready(waiting, traces):
+            for contrast, own in groupby(ready, key=itemgetter(0)):
+                score, unpatched = scoring(contrast)
+                outcomes = [trace for _, trace in own]
+                ran = [trace for trace in outcomes if trace is not None]
+                scores = iter(score(ran) if ran else [])
+                yield from (unpatched if trace is None else next(scores) for trace in outcomes)
+
+
+def _take_ready(waiting: deque[tuple[Contrast, bool]], traces: deque[Trace]) -> list[tuple[Contrast, Trace | None]]:
+    """Take the leading patches that have their trace or need none, as many as can be scored together."""
+    ready: list[tuple[Contrast, Trace | None]] = []
+    least_left = len(traces) - SCORED_TOGETHER
+    while waiting and (len(traces) > max(0, least_left) or not waiting[0][1]):
+        contrast, is_run = waiting.popleft()
+        ready.append((contrast, traces.popleft() if is_run else None))
+    return ready
