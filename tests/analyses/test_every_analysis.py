@@ -155,6 +155,13 @@ def test_one_question_is_followed_in_a_format_of_ones_own(llama):
     assert own.settings["format"] == "my markdown"
 
 
+def test_a_head_is_shown_on_a_task_of_ones_own(llama):
+    (example,) = cm.generate(1, 2, 3, seed=4, format=RECORDS, templates=TEMPLATE, transposed=True)
+    view = cm.show_head(llama, example, HEADS[0])
+    assert view.provenance["task"] == {"formats": [RECORDS.to_json()], "templates": [TEMPLATE], "transposed": True}
+    assert view.provenance["examples"]["seeds"] == [4] and "".join(view.data["token"].values).endswith(example.prompt)
+
+
 def test_probes_read_a_new_table_as_their_own_were_written(llama, tmp_path):
     own = {"format": RECORDS, "templates": TEMPLATE, "demonstration": SHOWN, "transposed": True}
     examples = cm.generate(6, 2, 4, **own)

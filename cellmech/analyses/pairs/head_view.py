@@ -120,6 +120,7 @@ def read_head(model: Model, example: Shown, head: tuple[int, int], position: int
         tokens, lookup, choices = _encode(analysis.encoder, example)
     except Excluded as reason:
         raise InputError(f"The head cannot be shown on this example: {reason}.") from None
+    analysis.note_examples([] if isinstance(example, str) else [example])
     position = _checked_position(position, len(tokens))
     analysis, queries = analysis.with_settings(position=position), _queries(position, len(tokens))
 

@@ -11,7 +11,6 @@ from cellmech.analyses.pairs.sweeping import (
     begin,
     chosen_layers,
     effects,
-    listed,
     sweep_pairs,
 )
 from cellmech.analyses.refusals import can_read
@@ -23,6 +22,7 @@ from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import check_choice
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Ranking
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import Pair
 
 
@@ -54,7 +54,7 @@ def patch_heads(
     Pairs from tables add each head's `attention` to the target cell, and `attends`, the share of examples
     in which no other cell or header gets more.
     """
-    pairs = listed(pairs)
+    pairs = listed_pairs(pairs)
     check_choice("average", average, ("ratio-of-means", "mean-of-ratios"))
     analysis = begin(model, "heads", pairs, direction, min_gap, memory=memory)
     analysis.adapter.require_heads()

@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 
 from cellmech.analyses.mapping import Analysis, Measured
-from cellmech.analyses.pairs.sweeping import listed
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.readouts.logit_parts import LogitParts, logit_parts, require_logit_parts
 from cellmech.errors import check_choice
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Ranking
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import EncodedPair, Pair
 
 Prompt = Literal["clean", "corrupt", "difference"]
@@ -37,7 +37,7 @@ def attribute_logits(
     embedding, the biases and any cap on the logits. Those sum to `logit_diff`, which is checked on every example.
     `prompt="difference"` gives the clean prompt's parts minus the corrupt one's. Prompts may differ in length.
     """
-    pairs = listed(pairs)
+    pairs = listed_pairs(pairs)
     check_choice("prompt", prompt, ("clean", "corrupt", "difference"))
     analysis = Analysis(model, "logit-attribution", memory, prompt=prompt)
     analysis.notes["retargeted"] = getattr(pairs, "retargeted", [])
