@@ -10,10 +10,22 @@ from pathlib import Path
 from cellmech.errors import InputError
 
 
+def as_path(path: str | Path) -> Path:
+    """Read a path as a shell would, with a leading `~` for the home folder."""
+    # Path.expanduser raises on a name that merely begins with a tilde, such as `~old.csv`.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _file_to_write(path: str | Path) -> Path:
+    if as_path(path).is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
+    return as_path(path)
+
+
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and move that file into place if the block succeeds."""
-    path = Path(path)
+    path = _file_to_write(path)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,9 +62,7 @@ def remove_leftovers(folder: Path) -> None:
 
 def check_writable(path: str | Path) -> None:
     """Fail now, rather than after the work, if `path` cannot be written."""
-    if Path(path).is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
-    probe = Path(path).with_name(f".probe.{uuid.uuid4().hex}")
+    probe = _file_to_write(path).with_name(f".probe.{uuid.uuid4().hex}")
     try:
         probe.parent.mkdir(parents=True, exist_ok=True)
         probe.touch()

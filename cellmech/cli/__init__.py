@@ -4,8 +4,10 @@ import os
 import sys
 import warnings
 from _thread import interrupt_main
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
 from threading import Timer
 from typing import Any
 
@@ -13,6 +15,24 @@ import typer
 
 from cellmech.cli import check, explain, heads, runs, study, tables
 from cellmech.errors import CellmechError
+from cellmech.files import as_path
+
+
+def _expanded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_expanded(item) for item in value]
+    return as_path(value) if isinstance(value, Path) else value
+
+
+def _with_home_expanded(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Expands the `~` in a command's paths, which a shell leaves alone in `--out=~/x`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> Any:
+        return command(**{name: _expanded(value) for name, value in arguments.items()})
+
+    return run
+
 
 app = typer.Typer(
     help="See how a language model reads a table.",
@@ -32,7 +52,7 @@ for command in (
     tables.table,
     tables.generate,
 ):
-    app.command()(command)
+    app.command()(_with_home_expanded(command))
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

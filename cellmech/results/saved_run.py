@@ -1,17 +1,16 @@
 """A study's folder, as far as it can be read without a model."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError, NotApplicableError, NotRunError
+from cellmech.files import as_path
+from cellmech.results.manifest import read_manifest
 from cellmech.results.result import Ranking, Result, family_size, load_result
 from cellmech.results.stages import Stages, can_place_stage_three, find_stages, find_stages_by_cells
 from cellmech.tasks.splits import Sides
 
-FORMAT_VERSION = 2
-MANIFEST = "study.json"
 # The steps that the stages come from, which a step that uses the stages needs.
 STAGE_MAP, STAGE_TEST = STAGE_SOURCES = "stages-column-swap", "column-mechanism"
 OLDER_RULES = (
@@ -86,12 +85,14 @@ class Evidence:
 class SavedRun(Evidence):
     """The results in a study's folder, each read when it is first asked for.
 
-    `manifest["analyses"]` gives each analysis's title, status, message, note and seconds.
+    `manifest["analyses"]` gives each analysis's title, status, message, note and seconds. `check_name` is called on
+    any name that the manifest lacks, so that a caller who knows every analysis can refuse a mistyped one.
     """
 
     def __init__(self, folder: str | Path, manifest: dict[str, Any] | None = None) -> None:
-        self.folder = Path(folder)
+        self.folder = as_path(folder)
         self.manifest = manifest or read_manifest(self.folder)
+        self.check_name: Callable[[str], None] = lambda name: None
         bounds = self.manifest["settings"].get("stage_two")
         stage_two = range(bounds[0], bounds[1] + 1) if bounds else None
         super().__init__(stage_two=stage_two, sides=Sides.stored_in(self.manifest))
@@ -122,7 +123,10 @@ class SavedRun(Evidence):
         return self.folder / "results" / f"{name}.nc"
 
     def _fetch(self, name: str) -> Result:
-        entry = self.manifest["analyses"].get(name, {"status": "waiting"})
+        if name not in self.manifest["analyses"]:
+            self.check_name(name)
+            raise NotRunError(name)
+        entry = self.manifest["analyses"][name]
         if entry["status"] == "done":
             return load_result(self.path(name))
         if entry["status"] == "failed":
@@ -136,22 +140,6 @@ class SavedRun(Evidence):
     def finished(self) -> Iterator[tuple[str, Result]]:
         """Yield the name and result of every analysis that is done."""
         return ((name, self[name]) for name, entry in self.manifest["analyses"].items() if entry["status"] == "done")
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """Read a study's manifest, and refuse one that is missing, damaged or from a newer version."""
-    try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
-        version, _, _ = manifest["format_version"], manifest["settings"], manifest["analyses"]
-    except OSError as error:
-        raise InputError(f"{folder} holds no study ({error.strerror}); give the --out of cellmech study.") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / MANIFEST} is not a study's manifest; choose another folder.") from error
-    if version > FORMAT_VERSION:
-        raise InputError(f"{folder} has format version {version}, from a newer cellmech; upgrade to read it.")
-    # Format 1 had only one kind of values.
-    manifest["settings"] = {"values": "typed"} | manifest["settings"]
-    return manifest
 
 
 def load_run(folder: str | Path) -> SavedRun:

@@ -1,8 +1,8 @@
 """The lookups that a study is about: generated, or drawn from the user's files."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from cellmech.files import as_path
 from cellmech.hashing import digest
 from cellmech.study.settings import Settings
 from cellmech.tables.readers import read_table
@@ -45,7 +45,7 @@ def input_digests(settings: Settings) -> dict[str, str]:
     contents = {
         "files": [read_table(path, **dict(settings.reading)) for path in settings.files],
         "benchmarks": [read_benchmark(*source, settings.questions, settings.seed) for source in settings.benchmarks],
-        "heads": settings.heads and Path(settings.heads).is_file() and Path(settings.heads).read_bytes().hex(),
+        "heads": settings.heads and as_path(settings.heads).is_file() and as_path(settings.heads).read_bytes().hex(),
     }
     return {name: digest(content) for name, content in contents.items() if content}
 

@@ -17,9 +17,10 @@ from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
 from cellmech.errors import CellmechError, Excluded, InconclusiveError, InputError, NoExamplesError, NotApplicableError
 from cellmech.hashing import digest
+from cellmech.results.manifest import MANIFEST
 from cellmech.results.records import RecordStore
 from cellmech.results.result import Result
-from cellmech.results.saved_run import MANIFEST, SavedRun
+from cellmech.results.saved_run import SavedRun
 from cellmech.study.context import Context
 from cellmech.study.examples import input_digests, study_examples
 from cellmech.study.folder import SAME_MODEL, Briefing, open_manifest, split_rule_in, write_manifest
@@ -94,13 +95,29 @@ class Worker(SavedRun):
                 take_heads(Analysis(model, "ablation"), settings.heads, None, ())
         self.runner.check(max(prompts, key=len))
 
+    def _result_of(self, step: Step) -> Result:
+        """Performs a step. If it crashes on records without a seal, it makes those again and has a second try."""
+        store, seen = self._store, self._store.unsealed
+        try:
+            return step.perform(self.context)
+        except (Pending, CellmechError):
+            raise
+        except Exception:
+            if store.unsealed == seen or not store.trusts_unsealed:
+                raise
+        store.trusts_unsealed = False
+        try:
+            return step.perform(self.context)
+        finally:
+            store.trusts_unsealed = True
+
     def _settle(self, name: str) -> Outcome:
         """Runs an analysis, once. A failure is noted, and loses nothing else."""
         analyses = self.manifest["analyses"]
         if name not in analyses:
             try:
                 with working_in(self._workspace):
-                    self.results[name], outcome = STEPS[name].perform(self.context), Outcome("done")
+                    self.results[name], outcome = self._result_of(STEPS[name]), Outcome("done")
             except Pending:
                 raise
             except Exception as error:

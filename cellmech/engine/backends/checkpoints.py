@@ -13,6 +13,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from cellmech.errors import ModelError
+from cellmech.files import as_path
 from cellmech.references.saving import source_of
 
 _CONFIGS = ["config.json", "adapter_config.json"]
@@ -66,7 +67,7 @@ def _commit_of(name: str, revision: str | None) -> str | None:
 
 
 def _locate(name: str, revision: str | None) -> Checkpoint:
-    folder = Path(source_of(name)).expanduser()
+    folder = as_path(source_of(name))
     if folder.is_dir():
         if revision is not None:
             raise ModelError(f"{name} is on this machine, and only a model on the hub has revisions; leave that out.")
@@ -107,7 +108,7 @@ def trace_checkpoint(name: str, embedding: Float[Tensor, "vocab d_model"], hints
     Neither TransformerLens nor transformers keeps the commit, so it is the cached one that holds this embedding.
     Of several, one that is named in the paths of `hints` comes first, and then main. If none does, no commit is named.
     """
-    folder = Path(source_of(name))
+    folder = as_path(source_of(name))
     if folder.is_dir():
         return Checkpoint(name, folder.resolve())
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cellmech.errors import InputError
+from cellmech.files import as_path
 from cellmech.tables.names import find_column
 from cellmech.tables.table import Table
 
@@ -71,7 +72,7 @@ def read_table(
 def _read_file(path: Path, options: dict[str, Any]) -> Table:
     name = str(path) if str(path).isprintable() else repr(str(path))
     try:
-        path = path.expanduser()
+        path = as_path(path)
         if not path.is_file():
             raise InputError("There is no such file. Pass the path of a file that holds a table.")
         if path.suffix.lower() not in _READER_OF_EXTENSION:

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from cellmech.errors import InputError
+from cellmech.files import as_path
 from cellmech.tasks.benchmarks.aitqa import read_aitqa
 from cellmech.tasks.benchmarks.gsm8k import read_gsm8k
 from cellmech.tasks.benchmarks.hitab import read_hitab
@@ -31,7 +32,7 @@ def read_benchmark(name: str, folder: str | Path, n: int | None = None, seed: in
         raise InputError(f"Unknown benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
     if n is not None and n < 1:
         raise InputError(f"Cannot sample {n} questions. Ask for at least 1.")
-    questions = _READERS[name](Path(folder).expanduser())
+    questions = _READERS[name](as_path(folder))
     if n is None:
         return questions
     # A hash, because random.shuffle may give another order in another version of Python.
