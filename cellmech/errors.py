@@ -1,6 +1,7 @@
 """Every error and warning of cellmech's own. A message is one line: the cause, then the remedy."""
 
 from collections.abc import Collection
+from difflib import get_close_matches
 
 
 class CellmechError(Exception):
@@ -59,7 +60,14 @@ class Excluded(InputError):
     """One example cannot be used. Its message is the reason, under which a result counts it."""
 
 
+def suggest(name: object, choices: Collection[object]) -> str:
+    """Ask whether the nearest of `choices` was meant, as a sentence to append. It is empty if none is near."""
+    nearest = get_close_matches(str(name)[:200].lower(), [str(choice) for choice in choices], n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse a `value` that is not among `choices`, with a message that lists them."""
     if value not in choices:
-        raise InputError(f"{name} cannot be {value!r}. Choose from {', '.join(map(str, choices))}.")
+        listed = ", ".join(map(str, choices))
+        raise InputError(f"{name} cannot be {value!r}. Choose from {listed}.{suggest(value, choices)}")

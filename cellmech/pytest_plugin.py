@@ -1,12 +1,21 @@
 """Options and fixtures for testing claims. pytest loads this for every run, so it imports nothing heavy."""
 
 from collections.abc import Callable, Generator
-from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import pytest
 
-from cellmech.errors import AnalysisFailedError, CellmechError, InconclusiveError, NotApplicableError, NotRunError
+from cellmech.errors import (
+    AnalysisFailedError,
+    CellmechError,
+    InconclusiveError,
+    InputError,
+    NotApplicableError,
+    NotRunError,
+)
+from cellmech.files import as_path
+
+_PINS = pytest.StashKey[dict[str, Any]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -14,10 +23,43 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--cellmech-model", metavar="NAME", help="The model whose claims are tested.")
     group.addoption("--cellmech-revision", metavar="REF", help="A branch, tag or commit of that model on the hub.")
     group.addoption("--cellmech-run", metavar="DIR", help="A saved study to test; with a model, where to keep it.")
-    group.addoption("--cellmech-preset", default="quick", help="quick or paper.")
+    group.addoption("--cellmech-preset", default="quick", help="brief, quick or paper.")
     group.addoption("--cellmech-tables", type=int, metavar="N", help="How many tables.")
     group.addoption("--cellmech-dtype", default="auto", help="float32, bfloat16, float16 or auto.")
     group.addoption("--cellmech-device", help="By default CUDA, where there is one.")
+    group.addoption("--cellmech-seed", type=int, metavar="N", help="Decides the tables. By default 0.")
+    group.addoption("--cellmech-strict", action="store_true", help="Fail, and not skip, what could not be judged.")
+    group.addoption("--cellmech-expect", metavar="FILE", help="Verdicts to keep to: cellmech claims --format json.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Read the pinned verdicts, so that a bad file stops the run before a model is loaded."""
+    if (path := config.getoption("cellmech_expect")) is None:
+        return
+    from cellmech.claims.pins import read_pins
+
+    if not any(_sources(config)):
+        raise pytest.UsageError("cellmech: --cellmech-expect needs --cellmech-model NAME or --cellmech-run DIR.")
+    try:
+        config.stash[_PINS] = read_pins(path)
+    except CellmechError as error:
+        raise pytest.UsageError(f"cellmech: {error}") from error
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Run a test that takes `cellmech_claim` for each pinned name or, without pins, for each claim."""
+    if "cellmech_claim" in metafunc.fixturenames:
+        from cellmech.claims.registry import CLAIMS
+
+        metafunc.parametrize("cellmech_claim", list(metafunc.config.stash.get(_PINS, CLAIMS)))
+
+
+def _not_judged(config: pytest.Config, reason: str) -> NoReturn:
+    """Skip the test or, under --cellmech-strict, fail it."""
+    __tracebackhide__ = True
+    if config.getoption("cellmech_strict"):
+        pytest.fail(f"could not be judged (--cellmech-strict): {reason}", pytrace=False)
+    pytest.skip(reason)
 
 
 def _or_stop(make: Callable[[], Any]) -> Any:
@@ -34,7 +76,7 @@ def _or_stop(make: Callable[[], Any]) -> Any:
 def _sources(config: pytest.Config) -> tuple[str | None, str | None]:
     """Return the model's name and the study's folder. A study given as the model is read as a study."""
     model, run = config.getoption("cellmech_model"), config.getoption("cellmech_run")
-    if model and (Path(model) / "study.json").is_file():
+    if model and (as_path(model) / "study.json").is_file():
         return None, model
     return model, run
 
@@ -43,39 +85,59 @@ def _sources(config: pytest.Config) -> tuple[str | None, str | None]:
 def cellmech_model(pytestconfig: pytest.Config) -> Any:
     """Load the model named by --cellmech-model."""
     if not (name := _sources(pytestconfig)[0]):
-        pytest.skip("needs --cellmech-model NAME")
+        _not_judged(pytestconfig, "needs --cellmech-model NAME")
     from cellmech.engine.backends.loading import load_model
 
     options = {option: pytestconfig.getoption(f"cellmech_{option}") for option in ("device", "dtype", "revision")}
-    source = Path(name).resolve() if Path(name).is_dir() else name
+    source = as_path(name).resolve() if as_path(name).is_dir() else name
     return _or_stop(lambda: load_model(source, **options))
+
+
+def _check_analysis(name: str) -> None:
+    from cellmech.study.plan import check_analysis
+
+    check_analysis(name)
+
+
+def _saved_study(config: pytest.Config, folder: str) -> Any:
+    from cellmech.results.saved_run import load_run
+
+    run, seed = load_run(folder), config.getoption("cellmech_seed")
+    if seed not in (None, stored := run.manifest["settings"]["seed"]):
+        raise InputError(f"{folder} was made with seed {stored}; to try another, give --cellmech-model and no run.")
+    return run
+
+
+def _live_study(config: pytest.Config, request: pytest.FixtureRequest, folder: str | None) -> Any:
+    from cellmech.engine.backends.models import checksum
+    from cellmech.hashing import digest
+    from cellmech.study.folder import settings_in
+    from cellmech.study.progress import WithProgress
+    from cellmech.study.running import Study
+    from cellmech.study.worker import Worker
+
+    preset, tables, seed = (config.getoption(f"cellmech_{option}") for option in ("preset", "tables", "seed"))
+    model = request.getfixturevalue("cellmech_model")
+    if not folder:
+        identity = model.cfg.model_name, type(model).__name__, str(model.cfg.dtype), checksum(model)
+        key, cache = f"cellmech-{digest(identity, preset, tables, seed)}", getattr(config, "cache", None)
+        folder = cache.mkdir(key) if cache else request.getfixturevalue("tmp_path_factory").mktemp(key)
+    path = as_path(str(folder))
+    return Study(WithProgress(Worker(model, settings_in(path, preset, tables=tables, seed=seed), path)), path)
 
 
 @pytest.fixture(scope="session")
 def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest) -> Any:
     """Give results by analysis name. With a model, each is run when first asked for, and cached on disk."""
     name, folder = _sources(pytestconfig)
-    if not name:
-        if not folder:
-            pytest.skip("needs --cellmech-model NAME or --cellmech-run DIR")
-        from cellmech.results.saved_run import load_run
-
-        return _or_stop(lambda: load_run(str(folder)))
-
-    from cellmech.engine.backends.models import checksum
-    from cellmech.hashing import digest
-    from cellmech.study.folder import settings_in
-    from cellmech.study.running import Study
-    from cellmech.study.worker import Worker
-
-    preset, tables = (pytestconfig.getoption(f"cellmech_{option}") for option in ("preset", "tables"))
-    model = request.getfixturevalue("cellmech_model")
-    if not folder:
-        identity = model.cfg.model_name, type(model).__name__, str(model.cfg.dtype), checksum(model)
-        key, cache = f"cellmech-{digest(identity, preset, tables)}", getattr(pytestconfig, "cache", None)
-        folder = cache.mkdir(key) if cache else request.getfixturevalue("tmp_path_factory").mktemp(key)
-    path = Path(str(folder))
-    return _or_stop(lambda: Study(Worker(model, settings_in(path, preset, tables=tables), path), path))
+    if name:
+        results = _or_stop(lambda: _live_study(pytestconfig, request, folder))
+    elif folder:
+        results = _or_stop(lambda: _saved_study(pytestconfig, folder))
+    else:
+        _not_judged(pytestconfig, "needs --cellmech-model NAME or --cellmech-run DIR")
+    results.check_name = _check_analysis
+    return results
 
 
 def _skip_reason(error: CellmechError, results: Any) -> str:
@@ -95,24 +157,38 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     except (InconclusiveError, NotApplicableError) as error:
         if isinstance(error, AnalysisFailedError) or "cellmech_results" not in getattr(item, "fixturenames", ()):
             raise
-        pytest.skip(_skip_reason(error, cast(pytest.Function, item).funcargs["cellmech_results"]))
+        _not_judged(item.config, _skip_reason(error, cast(pytest.Function, item).funcargs["cellmech_results"]))
 
 
 @pytest.fixture(scope="session")
-def cellmech_verify(cellmech_results: Any) -> Callable[..., None]:
-    """Give a function that passes, fails or skips the test, by the verdict on claims or on your own checks."""
+def cellmech_verify(cellmech_results: Any, pytestconfig: pytest.Config) -> Callable[..., None]:
+    """Give a function that passes, fails or skips the test, by the verdict on claims or on your own checks.
+
+    A claim may be given by name. One that is pinned passes if its verdict is the pinned one, whatever that is.
+    """
+    from cellmech.claims.pins import departure
+    from cellmech.claims.registry import CLAIMS
     from cellmech.claims.verdicts import Check, Claim
 
-    def verify(*given: Claim | Check) -> None:
+    pins = pytestconfig.stash.get(_PINS, {})
+
+    def verify(*given: Claim | Check | str) -> None:
         __tracebackhide__ = True
-        checks = [check for check in given if isinstance(check, Check)]
-        claims = [claim for claim in given if isinstance(claim, Claim)]
-        if checks or not claims:
+        checks, claims, failed = [], [], []
+        for one in given:
+            if isinstance(one, Check):
+                checks.append(one)
+            elif (name := one if isinstance(one, str) else one.name) in pins:
+                failed += departure(pins[name], cellmech_results)
+            else:
+                claims.append(CLAIMS[one] if isinstance(one, str) else one)
+        if checks or not given:
             claims.append(Claim("your claim", "", "", "", lambda _: checks))
         verdicts = [claim.judge(cellmech_results) for claim in claims]
-        if failed := [str(verdict) for verdict in verdicts if verdict.outcome == "fails" or verdict.broken]:
+        failed += [str(verdict) for verdict in verdicts if verdict.outcome == "fails" or verdict.broken]
+        if failed:
             pytest.fail("\n".join(failed), pytrace=False)
         if undecided := [str(verdict) for verdict in verdicts if verdict.outcome != "holds"]:
-            pytest.skip("\n".join(undecided))
+            _not_judged(pytestconfig, "\n".join(undecided))
 
     return verify

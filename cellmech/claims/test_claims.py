@@ -2,12 +2,6 @@
 
 from collections.abc import Callable
 
-import pytest
 
-from cellmech.claims.registry import CLAIMS
-from cellmech.claims.verdicts import Claim
-
-
-@pytest.mark.parametrize("name", CLAIMS)
-def test_claim(name: str, cellmech_verify: Callable[[Claim], None]) -> None:
-    cellmech_verify(CLAIMS[name])
+def test_claim(cellmech_claim: str, cellmech_verify: Callable[[str], None]) -> None:
+    cellmech_verify(cellmech_claim)

@@ -23,6 +23,7 @@ from cellmech.results.saved_run import Evidence
 __all__ = ["FEWEST_TABLES", "Check", "Claim", "Verdict", "above", "below", "claim", "measure", "require"]
 
 Status = Literal["holds", "fails", "inconclusive", "not applicable", "not run"]
+FORMAT_VERSION = 1
 
 
 def lookup_gate(evidence: Evidence) -> None:
@@ -194,7 +195,7 @@ class Verdict:
         if outlook := self.outlook:
             more_tables = {"help": outlook.helps, "times": _finite(outlook.growth), "settings": dict(outlook.settings)}
         next_step = {"advice": self.advice, "command": self.command, "more_tables": more_tables}
-        return about | found | next_step | {"format_version": 1}
+        return about | found | next_step | {"format_version": FORMAT_VERSION}
 
 
 def tally(verdicts: Sequence[Verdict]) -> str:

@@ -14,19 +14,28 @@ from cellmech.files import write_text
 def claims(
     folder: Annotated[Path, Argument(help="A study's folder.")],
     format: Annotated[str, Option(help="table or json.")] = "table",
+    mechanism: Annotated[bool, Option("--mechanism", help="Also give how columns and rows are found.")] = False,
 ) -> None:
-    """Say which of the papers' claims hold in a study. Needs no model."""
+    """Say which of the papers' claims hold in a study. Needs no model.
+
+    Its JSON is what pytest's --cellmech-expect reads.
+    """
+    from cellmech.claims.pins import mechanism_entry
     from cellmech.claims.registry import PAPERS, judge_all
+    from cellmech.results.mechanism import MECHANISM_STEPS
     from cellmech.results.saved_run import OLDER_RULES, load_run
 
     check_choice("--format", format, ("table", "json"))
     verdicts = judge_all(run := load_run(folder))
     if run.has_older_rules:
         print(OLDER_RULES, file=sys.stderr)
+    mechanisms = [mechanism_entry(run, name) for name in MECHANISM_STEPS] if mechanism else []
     if format == "json":
-        print(json.dumps([verdict.to_json() for verdict in verdicts], indent=1))
+        print(json.dumps(mechanisms + [verdict.to_json() for verdict in verdicts], indent=1))
         return
     print(PAPERS, file=sys.stderr)
+    for entry in mechanisms:
+        print(f"{entry['status']:<15}{entry['name']}\n{'':<17}{entry['reason']}")
     for verdict in verdicts:
         print(f"{verdict.status:<15}{verdict.claim.name}  ({verdict.claim.source}: {verdict.claim.reported})")
         for line in filter(None, [*map(str, verdict.checks), verdict.reason, verdict.advice]):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import xarray as xr
+from scipy.stats import binomtest
 
 from cellmech.results.intervals import FEWEST_TABLES, count_tables, interval
 from cellmech.results.result import Result
@@ -13,9 +14,13 @@ LAST_TOKEN, QUESTION = SITES = "last token", "question"
 OUTCOMES = ("unchanged", "position", "name", "answer", "other")
 MOVED_OUTCOMES = (*OUTCOMES, "meaning")
 ADDRESSES = ["position", "name"]
+MECHANISMS = ("position", "name", "meaning", "mixed", "unclear")
+MECHANISM_STEPS = ("column-mechanism", "row-mechanism")
 
 # A layer counts as level with the best one if this many times as many tables show an address in it.
 LEVEL = 0.9
+# The two-sided p below which a study may stop collecting tables for a verdict.
+EARLY_LEVEL = 0.005
 
 
 def _address_layers(won: xr.DataArray) -> list[int]:
@@ -117,6 +122,28 @@ def name_mechanism(data: xr.Dataset, axis: Axis, tried: int) -> dict[str, Any]:
     return _judged_at(data, axis, layers[-1])
 
 
+def _leads_clearly(won: xr.DataArray, winner: str, rival: str) -> bool:
+    """Says whether a sign test on the tables that go to either outcome passes `EARLY_LEVEL`."""
+    wins, losses = (int(won.sel(outcome=outcome).sum()) for outcome in (winner, rival))
+    return wins > losses and binomtest(wins, wins + losses).pvalue < EARLY_LEVEL
+
+
+def is_beyond_doubt(result: Result) -> bool:
+    """Says whether a test names one mechanism, by so wide a lead in each contest that it needs no more tables."""
+    mechanism, layer = result.provenance["mechanism"], result.provenance["layer"]
+    if mechanism in ("mixed", "unclear"):
+        return False
+    won = result.data["share_by_example"].sel(site=LAST_TOKEN, layer=layer)
+    if mechanism == "position":
+        return _leads_clearly(won, "position", "name")
+    if not _leads_clearly(won, "name", "position"):
+        return False
+    if "moved_share" not in result.data:
+        return True
+    moved = result.data["moved_share_by_example"].sel(layer=layer).rename(moved_outcome="outcome")
+    return _leads_clearly(moved, mechanism, "name" if mechanism == "meaning" else "meaning")
+
+
 def dissenting_finding(data: xr.Dataset, axis: Axis, mechanism: str) -> str | None:
     """Gives the finding of the first layer, level with the judged one, that names another mechanism than this."""
     if count_tables(data["share_by_example"].sel(site=LAST_TOKEN)) < FEWEST_TABLES:
@@ -138,7 +165,7 @@ def study_findings(results: Mapping[str, Result]) -> list[str]:
 
     `results` are the finished ones. An axis that is not among them is passed over, and with neither there is none.
     """
-    clauses = [_as_clause(results[name]) for name in ("column-mechanism", "row-mechanism") if name in results]
+    clauses = [_as_clause(results[name]) for name in MECHANISM_STEPS if name in results]
     if not clauses:
         return []
     sentence = ", and ".join(clauses)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from cellmech.errors import InputError
+from cellmech.errors import InputError, suggest
 from cellmech.study.settings import Settings
 from cellmech.study.step import PAPERS, Step
 from cellmech.study.steps import collect_steps
@@ -55,15 +55,25 @@ def _named_by(word: str) -> list[str]:
     return [name for name in STEPS if f"-{word}-" in f"-{name}-"]
 
 
+def check_analysis(name: str) -> None:
+    """Refuses a name that no step has, and suggests the nearest."""
+    if name not in STEPS:
+        raise InputError(f"There is no analysis {name!r}.{suggest(name, STEPS)} Choose from {', '.join(STEPS)}.")
+
+
 def matching(words: Sequence[str]) -> list[str]:
     """Names the steps that some words stand for: one step, one paper's, or all that have the word in their name."""
     names = []
     for word in words:
         found = _named_by(word)
         if not found:
-            raise InputError(f"There is no analysis {word!r}. Choose from {', '.join(STEPS)}.")
+            check_analysis(word)
         names += found
     return names
+
+
+def brief_steps() -> list[str]:
+    return [step.name for step in STEPS.values() if step.brief]
 
 
 def plan(settings: Settings, only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[Step]:

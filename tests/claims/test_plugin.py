@@ -11,13 +11,6 @@ pytest_plugins = ["pytester"]
 GUIDE = Path(__file__).parents[2] / "docs" / "claims.md"
 
 
-@pytest.fixture
-def run_pytest(pytester, monkeypatch):
-    # In this process, but without pytester's restoring of `sys.modules`, which torch does not survive.
-    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", lambda self: None)
-    return lambda *arguments: pytester.runpytest_inprocess("-rs", "-p", "no:hypothesispytest", *map(str, arguments))
-
-
 @pytest.mark.model
 def test_verdicts_become_passes_failures_and_skips(run_pytest, wired_folder, tmp_path):
     options = ["--pyargs", "cellmech.claims", "-k", "extra-delimiters or filler"]
