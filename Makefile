@@ -9,7 +9,7 @@ PYTEST = pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 .PHONY: demo test test-slow test-hooked test-lowest lint wheel benchmarks
 
 demo: $(VENV)/installed
-	$(VENV)/bin/cellmech study --out runs/demo
+	$(VENV)/bin/cellmech study --preset brief --out runs/demo
 
 test: $(VENV)/installed
 	$(VENV)/bin/$(PYTEST) -m "not slow"

@@ -108,10 +108,10 @@ class Analysis:
         return digest(version("cellmech"), format_version(self.kind), self.settings if key is None else key)
 
     def _progress(self, name: str, total: int) -> tqdm:
-        """Make a progress bar. It shows only on a terminal, but an unsharded study shows it in a log too."""
+        """Make a progress bar. It shows only on a terminal, and not in an unsharded study, which has its own."""
         hidden = None
         if self._store is not None and self._shard.total == 1:
-            hidden = total == 0
+            hidden = True
         return tqdm(total=total, desc=name, unit="example", leave=False, disable=hidden)
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ Dtype = Annotated[str, Option(help="float32, bfloat16, float16, or auto: bfloat1
 Device = Annotated[str | None, Option(help="cpu, mps, cuda:1, or auto to span all GPUs. By default CUDA, if any.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let the model run code of its own.")]
 
-Preset = Annotated[str, Option(help="quick: small tables, thinned sweeps. paper: the papers' settings.")]
+Preset = Annotated[str, Option(help="brief: the finding alone. quick: small tables, thinned sweeps. paper: in full.")]
 Tables = Annotated[int | None, Option(help="How many tables.", min=1)]
 Controls = Annotated[int | None, Option(help="Random head sets beside each chosen one.", min=1)]
 Rows = Annotated[str | None, Option(help="Rows in a table: one number, or a range such as 4-20.")]

@@ -14,6 +14,7 @@ from typer import Argument, Exit, Option
 from cellmech.arguments import MOST_WORKERS, count
 from cellmech.cli import options
 from cellmech.errors import InputError, check_choice
+from cellmech.files import as_path
 
 if TYPE_CHECKING:
     from cellmech.claims.verdicts import Claim
@@ -59,7 +60,7 @@ def _benchmarks(texts: list[str] | None) -> tuple[tuple[str, str], ...]:
     pairs = [text.partition("=") for text in texts or ()]
     if any(not folder for _, _, folder in pairs) or len({name for name, _, _ in pairs}) < len(pairs):
         raise InputError("--benchmark takes NAME=FOLDER, such as wtq=WikiTableQuestions, once for each name.")
-    return tuple((name, str(Path(folder).expanduser())) for name, _, folder in pairs)
+    return tuple((name, str(as_path(folder))) for name, _, folder in pairs)
 
 
 def _claims(names: list[str], planned_ahead: bool) -> list["Claim"]:
@@ -74,16 +75,26 @@ def _claims(names: list[str], planned_ahead: bool) -> list["Claim"]:
 
 
 def _sum_up(folder: Path) -> None:
-    """Counts the study's verdicts, and gives the command for the claims that were not run."""
+    """Prints the finding and the report's path, and gives the command that goes further."""
     from cellmech.claims.registry import judge_all
     from cellmech.claims.verdicts import tally
-    from cellmech.results.commands import study_command
+    from cellmech.results.commands import deeper_command, study_command
+    from cellmech.results.mechanism import study_findings
     from cellmech.results.saved_run import load_run
+    from cellmech.study.folder import REPORT
 
-    verdicts = judge_all(run := load_run(folder))
-    print(f"Of {len(verdicts)} claims: {tally(verdicts)}. `cellmech claims` gives the reasons.", file=sys.stderr)
-    if any(verdict.status == "not run" for verdict in verdicts):
-        print(f"For those not run: {study_command(run, claim='all')}", file=sys.stderr)
+    run = load_run(folder)
+    deeper = deeper_command(run)
+    if not deeper:
+        verdicts = judge_all(run)
+        print(f"Of {len(verdicts)} claims: {tally(verdicts)}. `cellmech claims` gives the reasons.", file=sys.stderr)
+        if any(verdict.status == "not run" for verdict in verdicts):
+            print(f"For those not run: {study_command(run, claim='all')}", file=sys.stderr)
+    for finding in study_findings(dict(run.finished())):
+        print(finding)
+    print(folder / REPORT, flush=True)
+    if deeper:
+        print(f"To test the papers' claims too, reusing this work: {deeper}", file=sys.stderr)
 
 
 def _list_analyses() -> None:
@@ -155,7 +166,7 @@ def study(
         "header_row": header_row,
         "key": key,
     }
-    model = str(Path(model).resolve()) if Path(model).is_dir() else model
+    model = str(as_path(model).resolve()) if as_path(model).is_dir() else model
     out = out or Path("runs") / "-".join([Path(model).name, *Path(revision or "").parts])
     given = {"stage_two": stage_two, "heads": heads, "benchmarks": "".join(benchmark or ())}
     forget = {name for name, value in given.items() if str(value) == "none"}
@@ -184,14 +195,15 @@ def study(
     claims = _claims(options.words(claim), dry_run or share is not None)
 
     from cellmech.engine.backends.loading import load_model
-    from cellmech.results.mechanism import study_findings
     from cellmech.study.examples import check_inputs
-    from cellmech.study.plan import matching, plan
+    from cellmech.study.plan import brief_steps, matching, plan
+    from cellmech.study.progress import WithProgress
     from cellmech.study.running import Study
     from cellmech.study.step import PAPERS
     from cellmech.study.worker import Worker
 
-    steps = plan(settings, options.words(only), options.words(skip))
+    usual = brief_steps() if preset == "brief" else []
+    steps = plan(settings, options.words(only) or usual, options.words(skip))
     # Asking for a whole paper is no promise that each of its analyses suits this model.
     named = matching([word for word in options.words(only) if word not in PAPERS])
     if claims and not only:
@@ -213,7 +225,7 @@ def study(
 
             opened: Any = on_ray(load, settings, out, address, workers, device)
         else:
-            opened = nullcontext(Worker(load(), settings, out))
+            opened = nullcontext(WithProgress(Worker(load(), settings, out)))
         with opened as working:
             run = Study(working, out)
             planned = "The analyses that the claims need" if claims else f"{len(steps)} analyses"
@@ -224,9 +236,6 @@ def study(
         for verdict in verdicts:
             print(verdict, file=sys.stderr)
         _sum_up(out)
-        for finding in study_findings(run.results):
-            print(finding)
-        print(out / REPORT)
         statuses = {step.name: run.manifest["analyses"][step.name]["status"] for step in steps}
         statuses |= {verdict.claim.name: "failed" for verdict in verdicts if verdict.broken}
     if any(status == "failed" or (status == "skipped" and name in named) for name, status in statuses.items()):

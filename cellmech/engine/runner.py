@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, takewhile
@@ -58,6 +59,7 @@ class Runner:
         self.adapter.copy_experts = kept is not None and self.budget.has_room_to_copy_experts()
         self._prefixes: dict[Prefix, Trace] = {}
         self._patterns = PlainPatterns(self.budget)
+        self._watcher: Callable[[float], None] = lambda tokens: None
         if packed and self.adapter.has_hooks():
             self._fall_back("the model has hooks of yours attached")
 
@@ -69,6 +71,15 @@ class Runner:
     def _fall_back(self, reason: str) -> None:
         self.packed = False
         warnings.warn(f"Using one slow pass for each run, because {reason}.", CellmechWarning, stacklevel=2)
+
+    @contextmanager
+    def watched_by(self, watcher: Callable[[float], None]) -> Iterator[None]:
+        """Within the block, tell `watcher` the work of each pass, in tokens that go through every layer."""
+        before, self._watcher = self._watcher, watcher
+        try:
+            yield
+        finally:
+            self._watcher = before
 
     def free_memory(self) -> bool:
         """Halve the budget, drop the clean runs kept in memory, and say whether there were any."""
@@ -160,8 +171,10 @@ class Runner:
                 self.budget.halve_row(sum(map(len, batch)))
             else:
                 waiting = waiting[len(batch) :]
+                self._watcher(sum(len(branch) * (1 - branch.layer / self.adapter.n_layers) for branch in batch))
         for branch in waiting:
             run_plainly(branch.trace, self._patterns)
+            self._watcher(len(branch.trace))
 
     def _next_row(self, waiting: Sequence[Branch]) -> list[Branch]:
         fitting = next(within_budget(waiting, self.budget.row_tokens))

@@ -10,6 +10,7 @@ from cellmech.results.saved_run import Evidence, SavedRun
 
 # Settings that are left out of a command while they have these values, which are the command's own defaults.
 _DEFAULTS = {"preset": "quick", "seed": 0, "values": "typed", "table_format": "markdown"}
+DEEPER_TABLES = 48
 
 
 def as_flags(settings: Mapping[str, Any]) -> str:
@@ -30,12 +31,24 @@ def study_command(evidence: Evidence, **more: str) -> str | None:
         flags["revision"] = model["asked_revision"]
     flags |= {axis: "{}-{}".format(*settings[axis]) for axis in ("rows", "columns")}
     chosen = {name: settings[name] for name in ("preset", "seed", "values")} | {"table_format": settings["format"]}
+    chosen |= {name: more.pop(name) for name in chosen.keys() & more.keys()}
     flags |= {name: value for name, value in chosen.items() if value != _DEFAULTS[name]}
     words = ["cellmech study", as_flags(flags | dict(settings["reading"]))]
     words += [as_flags({"from": file}) for file in settings["files"]]
     if settings["chat"]:
         words.append("--chat")
     return " ".join([*words, as_flags(more)])
+
+
+def deeper_command(run: SavedRun) -> str | None:
+    """Write the command that grows a brief study into a quick one, or None for any other study.
+
+    Its tables are as many as the brief study's stopping rule can reach, so that no finding rests on fewer.
+    """
+    settings = run.manifest["settings"]
+    if settings["preset"] != "brief":
+        return None
+    return study_command(run, preset="quick", tables=str(max(DEEPER_TABLES, settings["tables"])))
 
 
 def _grown_for(run: SavedRun, name: str, result: Result, growth: float) -> dict[str, int]:

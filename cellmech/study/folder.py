@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from cellmech.errors import InputError
 from cellmech.files import check_writable, write_text
-from cellmech.results.saved_run import FORMAT_VERSION, MANIFEST, read_manifest
-from cellmech.study.settings import EXTENT, Settings, settings_for
+from cellmech.results.manifest import FORMAT_VERSION, MANIFEST, read_manifest
+from cellmech.study.settings import EXTENT, PRESETS, Settings, grown_preset, settings_for
 from cellmech.tasks.splits import Rule, Sides
 
 REPORT = "report.html"
@@ -41,6 +41,7 @@ def check_folder(folder: Path, settings: Settings, model_name: str, writing: boo
         return None
     manifest = read_manifest(folder)
     stored = {"model": manifest["model"]["name"]} | manifest["settings"]
+    stored["preset"] = grown_preset(stored["preset"])
     _refuse_differences(folder, stored, {"model": model_name} | settings.identity())
     return manifest
 
@@ -49,6 +50,7 @@ def settings_in(folder: Path, preset: str, forget: Collection[str] = (), **chang
     """Returns a preset with changes.
 
     A setting for how much to do that is not given stays as the folder's study had it, unless it is one to `forget`.
+    A brief study grows into a quick one, and a quick one never shrinks.
     """
     if (folder / MANIFEST).is_file():
         manifest = read_manifest(folder)
@@ -58,6 +60,10 @@ def settings_in(folder: Path, preset: str, forget: Collection[str] = (), **chang
         if begun and (changes.get("tables") or stored["tables"]) < stored["tables"]:
             remedy = "ask for at least as many, or choose another --out"
             raise InputError(f"{folder} holds a different study, of {stored['tables']} tables; {remedy}.")
+        if (stored["preset"], preset) == ("quick", "brief"):
+            preset = "quick"
+        if (stored["preset"], preset) == ("brief", "quick"):
+            stored |= {name: max(stored[name], getattr(PRESETS[preset], name)) for name in ("tables", "swap_pairs")}
         changes |= {name: _frozen(stored[name]) for name in EXTENT if not changes.get(name) and name not in forget}
     return settings_for(preset, **changes)
 

@@ -16,8 +16,12 @@ from cellmech.study.questions import benchmark_sample, table_questions
 from cellmech.study.step import Step
 from cellmech.study.worker import Worker
 from cellmech.tasks.axes import Axis
+from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.counterfactuals import Protocol
 from cellmech.tasks.questions import pose
+
+# Lengths are measured on this many prompts at most.
+SAMPLED = 200
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -35,17 +39,23 @@ def _share_swept(worker: Worker, axis: Axis, protocol: Protocol) -> float:
     return 1 if worker.context.settings.quick else share_with_gap(worker, axis, protocol)
 
 
-def _measure(worker: Worker) -> tuple[Load, int]:
-    """Measures the load, and the length of the longest prompt."""
-    runner, context = worker.runner, worker.context
-    tokenizer, sample = runner.encoder.tokenizer, context.examples[:200]
-    lengths = sorted(len(tokenizer(str(example.prompt))["input_ids"]) for example in sample)
-    shared = len(tokenizer(sample[0].prompt.part("demonstration"))["input_ids"])
-    questions = table_questions(context)
-    asked = [len(tokenizer(str(pose(one, context.settings.format).prompt))["input_ids"]) for one in questions[:200]]
+def _lookup_lengths(worker: Worker) -> list[int]:
+    tokenizer = worker.runner.encoder.tokenizer
+    return [len(tokenizer(str(example.prompt))["input_ids"]) for example in worker.context.examples[:SAMPLED]]
+
+
+def _question_lengths(worker: Worker, questions: Sequence[Question]) -> list[int]:
+    tokenizer, table_format = worker.runner.encoder.tokenizer, worker.context.settings.format
+    return [len(tokenizer(str(pose(one, table_format).prompt))["input_ids"]) for one in questions[:SAMPLED]]
+
+
+def _rates(worker: Worker) -> Rates:
+    """Times this machine on prompts of the study's typical length."""
+    runner, lengths = worker.runner, _lookup_lengths(worker)
     # Time is spent where the tokens are, so the typical prompt is longer than the mean one.
     typical = min(runner.adapter.model.cfg.n_ctx - 3, round(sum(n * n for n in lengths) / sum(lengths)))
-    ids = (tokenizer(" ".join(example.prompt for example in sample[:8]))["input_ids"] * 8)[:typical]
+    text = " ".join(example.prompt for example in worker.context.examples[:8])
+    ids = (runner.encoder.tokenizer(text)["input_ids"] * 8)[:typical]
     runs = [Run(ids, keep=CACHE)] * max(1, min(runner.budget.row_tokens // typical, 32))
     traces: list[Trace] = []
 
@@ -57,23 +67,29 @@ def _measure(worker: Worker) -> tuple[Load, int]:
         runner.extend(traces, ids[-len(traces) :])
         runner.logits(traces).cpu()
 
-    rates, bytes_each = Rates(_seconds(read) / (len(runs) * typical), _seconds(step)), runner.budget.token_bytes
-    kept = runner.kept.memory + runner.kept.disk
-    load = Load(
+    return Rates(_seconds(read) / (len(runs) * typical), _seconds(step))
+
+
+def load_of(worker: Worker, rates: Rates, share_with_gap: Callable[[Axis, Protocol], float]) -> Load:
+    """Gathers the sizes on which a study's costs depend, without running the model."""
+    runner, context = worker.runner, worker.context
+    length, questions = mean(_lookup_lengths(worker)), table_questions(context)
+    shared = len(runner.encoder.tokenizer(context.examples[0].prompt.part("demonstration"))["input_ids"])
+    kept, bytes_each = runner.kept.memory + runner.kept.disk, runner.budget.token_bytes
+    return Load(
         context.settings,
         rates,
         runner.adapter.n_layers,
         runner.adapter.n_heads,
-        lookup=mean(lengths) - shared,
+        lookup=length - shared,
         batch_tokens=runner.budget.batch_bytes / bytes_each,
-        reread=max(0.0, 1 - kept / (len(context.examples) * mean(lengths) * bytes_each)),
+        reread=max(0.0, 1 - kept / (len(context.examples) * length * bytes_each)),
         questions=len(questions),
-        question=mean(asked),
+        question=mean(_question_lengths(worker, questions) or [length]),
         maths=len(benchmark_sample(context.settings, maths=True)),
         experts=runner.adapter.experts is not None,
-        share_with_gap=cache(partial(_share_swept, worker)),
+        share_with_gap=share_with_gap,
     )
-    return load, max(*lengths, *asked)
 
 
 def _bytes(worker: Worker, load: Load, longest: int) -> float:
@@ -85,7 +101,8 @@ def _bytes(worker: Worker, load: Load, longest: int) -> float:
     return loaded + kept + sums + max(runner.budget.memory, 4 * longest * runner.budget.token_bytes)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Writes a time in the one unit that suits it."""
     if seconds < 100:
         return f"{seconds:.0f} s"
     if seconds < 6000:
@@ -98,14 +115,15 @@ def forecast(worker: Worker, steps: Sequence[Step]) -> str:
     manifest, changed = open_manifest(worker.folder, worker.briefing)
     done = {name for name, entry in manifest["analyses"].items() if entry["status"] == "done"}
     done -= affected_by(changed) | corrected_since(manifest["analyses"])
-    load, longest = _measure(worker)
+    load = load_of(worker, _rates(worker), cache(partial(_share_swept, worker)))
+    longest = max(_lookup_lengths(worker) + _question_lengths(worker, table_questions(worker.context)))
     left = {step.name: step.cost(load) for step in steps if step.name not in done}
     lines = []
     for step in steps:
-        time_left = _duration(left[step.name]) if step.name in left else "done"
+        time_left = duration(left[step.name]) if step.name in left else "done"
         lines.append(f"{step.name:<30}{time_left:>8}  {step.title}")
     place = "of memory" if worker.runner.adapter.device.type == "cpu" else "on the GPU"
     return "\n".join(lines) + (
-        f"\n\nAbout {_duration(sum(left.values()))} for {len(left)} analyses in one process, and "
+        f"\n\nAbout {duration(sum(left.values()))} for {len(left)} analyses in one process, and "
         f"{_bytes(worker, load, longest) / 1e9:.1f} GB {place}. Records that are already there make it less."
     )

@@ -1,5 +1,6 @@
 """Running a study: keeping its manifest and its report up to date as each analysis ends."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,8 +11,10 @@ from filelock import FileLock, Timeout
 from cellmech.errors import InputError
 from cellmech.figures.report import Section, result_section, study_report
 from cellmech.files import check_writable, remove_leftovers, write_text
+from cellmech.results.manifest import MANIFEST
+from cellmech.results.mechanism import MECHANISM_STEPS
 from cellmech.results.result import Result, load_result
-from cellmech.results.saved_run import MANIFEST, SavedRun
+from cellmech.results.saved_run import SavedRun
 from cellmech.study.folder import REPORT, Briefing, open_manifest, write_manifest
 from cellmech.study.plan import STEPS, built_on, corrected_since, outdated_by, with_needs
 from cellmech.study.step import Step
@@ -81,6 +84,8 @@ class Study(SavedRun):
             except Exception as error:
                 self._record(step, outcome := Outcome.of(error))
         outcome.tell(step.name)
+        if step.name in MECHANISM_STEPS and step.name in self.results:
+            print(self.results[step.name].provenance["finding"], file=sys.stderr)
 
     def _publish(self) -> None:
         write_manifest(self.folder, self.manifest)

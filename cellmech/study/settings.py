@@ -1,4 +1,4 @@
-"""What a study measures, and the two presets."""
+"""What a study measures, and the presets."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
@@ -51,7 +51,8 @@ class Settings:
 
     @property
     def quick(self) -> bool:
-        return self.preset == "quick"
+        """Says whether tables are small and sweeps are thinned. The brief study is the beginning of the quick one."""
+        return self.preset in ("brief", "quick")
 
     def for_model(self, n_heads: int) -> "Settings":
         if not 0 <= self.top <= n_heads:
@@ -61,14 +62,19 @@ class Settings:
     def identity(self) -> dict[str, Any]:
         """Returns the settings that make it this study. The rest say how much to do, and may grow."""
         everything = asdict(self)
-        return {
-            name: everything[name]
-            for name in ("preset", "rows", "columns", "seed", "format", "chat", "values", "files", "reading")
-        }
+        names = "rows", "columns", "seed", "format", "chat", "values", "files", "reading"
+        return {"preset": grown_preset(self.preset)} | {name: everything[name] for name in names}
 
 
+def grown_preset(preset: str) -> str:
+    """Names the preset that a study of this one can grow into, in the same folder."""
+    return "quick" if preset == "brief" else preset
+
+
+_QUICK = Settings("quick", tables=32, rows=(4, 5), columns=(4, 5), swap_pairs=12, questions=12, controls=2)
 PRESETS = {
-    "quick": Settings("quick", tables=32, rows=(4, 5), columns=(4, 5), swap_pairs=12, questions=12, controls=2),
+    "brief": replace(_QUICK, preset="brief", tables=24, swap_pairs=6),
+    "quick": _QUICK,
     "paper": Settings("paper", tables=500, rows=(4, 20), columns=(4, 20), swap_pairs=None, questions=500),
 }
 

@@ -38,6 +38,8 @@ class Step:
     """Whether a study with these settings runs it without being asked by name."""
     always: bool = False
     """Whether it runs whatever `--only` and `--skip` say."""
+    brief: bool = False
+    """Whether the brief study runs it."""
     revision: int = 1
     """Raised when its method is corrected, so that a resumed study sets the older result aside."""
 

@@ -6,21 +6,42 @@ from cellmech.analyses.lookups.mechanism import find_mechanism
 from cellmech.results.result import Result
 from cellmech.study.context import Context
 from cellmech.study.costs import Load
+from cellmech.study.settings import Settings
 from cellmech.study.step import CELL_LOCATION, Step
-from cellmech.tasks.axes import Axis
+from cellmech.study.stopping import BUDGET, passes, tables_to_spend
+from cellmech.tasks.axes import AXES, Axis
 
 # The donor and the controls, in passes. Each shares its beginning with the recipient.
-_FURTHER_PASSES = {"column": 3.0, "row": 1.4}
+_DONOR_PASSES = {"column": 3.0, "row": 1.4}
+
+
+def _look(context: Context, axis: Axis, tables: int) -> Result:
+    return find_mechanism(context.model, context.first_examples(tables), axis, seed=context.settings.seed)
 
 
 def _mechanism(axis: Axis, context: Context) -> Result:
-    return find_mechanism(context.model, context.examples, axis, seed=context.settings.seed)
+    if context.settings.preset != "brief" or context.settings.files:
+        return find_mechanism(context.model, context.examples, axis, seed=context.settings.seed)
+    # Each step takes the same looks, and the second finds their records made.
+    return _look(context, axis, tables_to_spend(partial(_look, context), context.settings.tables)[axis])
+
+
+def _note(settings: Settings) -> str:
+    return "The brief study's stopping rule chose the number of tables." if settings.preset == "brief" else ""
+
+
+def _cost_of_tables(axis: Axis, load: Load, tables: float) -> float:
+    # A patch is run from its layer on, which is half of the layers on average.
+    patches = load.layers / 2 * (load.tail + 3 / load.lookup)
+    return load.lookups(tables, load.reread + _DONOR_PASSES[axis] + patches)
 
 
 def _cost(axis: Axis, load: Load) -> float:
-    # A patch is run from its layer on, which is half of the layers on average.
-    patches = load.layers / 2 * (load.tail + 3 / load.lookup)
-    return load.lookups(load.tables, load.reread + _FURTHER_PASSES[axis] + patches)
+    if load.settings.preset != "brief":
+        return _cost_of_tables(axis, load, load.tables)
+    # The first of the two steps does the work of both, and at most spends the whole budget.
+    tables = max(load.tables, BUDGET / passes(dict.fromkeys(AXES, 1)))
+    return sum(_cost_of_tables(one, load, tables) for one in AXES) if axis == "column" else 0
 
 
 def _step(axis: Axis) -> Step:
@@ -32,6 +53,8 @@ def _step(axis: Axis) -> Step:
         cost=partial(_cost, axis),
         turn=5,
         paper=CELL_LOCATION,
+        note=_note,
+        brief=True,
     )
 
 

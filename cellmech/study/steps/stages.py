@@ -9,7 +9,7 @@ from cellmech.analyses.pairs.heads import patch_heads
 from cellmech.analyses.pairs.regions import patch_regions
 from cellmech.results.heads import likely_movers
 from cellmech.results.result import Result
-from cellmech.results.saved_run import STAGE_SOURCES
+from cellmech.results.saved_run import STAGE_MAP, STAGE_SOURCES
 from cellmech.study.context import Context
 from cellmech.study.costs import Load
 from cellmech.study.settings import Settings
@@ -85,6 +85,7 @@ def _stage_step(change: Axis, protocol: Protocol) -> Step:
         paper=CELL_LOCATION,
         note=partial(_stage_note, protocol),
         wanted=lambda settings: protocol != "question-first" or not settings.quick,
+        brief=f"stages-{change}-{protocol}" == STAGE_MAP,
     )
 
 
@@ -118,6 +119,7 @@ STEPS = [
         cost=_movers_cost,
         turn=40,
         paper=CELL_LOCATION,
+        brief=True,
     ),
     _stage_step("column", "question"),
     _stage_step("row", "question"),
