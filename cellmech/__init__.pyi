@@ -20,6 +20,7 @@ from .analyses.pairs.faithfulness import measure_faithfulness as measure_faithfu
 from .analyses.pairs.head_search import search_heads as search_heads
 from .analyses.pairs.heads import patch_heads as patch_heads
 from .analyses.pairs.logit_attribution import attribute_logits as attribute_logits
+from .analyses.pairs.paths import patch_paths as patch_paths
 from .analyses.pairs.regions import patch_regions as patch_regions
 from .analyses.pairs.regions import show_regions as show_regions
 from .analyses.pairs.sites import patch_sites as patch_sites

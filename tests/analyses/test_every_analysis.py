@@ -39,6 +39,7 @@ PAIRS = {
     "patch_heads": lambda n: {"layers": n([1])},
     "patch_sites": lambda n: {"site": "k", "positions": "regions", "layers": n([1])},
     "attribute_logits": lambda n: {},
+    "patch_paths": lambda n: {"to": n([(2, 1)]), "positions": n([12, 15])},
     "attribute_heads": lambda n: {"steps": n(1)},
     "search_heads": lambda n: {"top": n(1), "shortlist": n(3), "sample": n(1), "seed": n(1)},
     "measure_faithfulness": lambda n: {"heads": n(HEADS), "controls": n(1), "seed": n(1)},
