@@ -1,6 +1,6 @@
 """How often `explain` points at the cell that a model answered with.
 
-    python benchmarks/explain.py [--model NAME] [--dtype bfloat16] [--tables 60] [--seed 1] [--out lookups.csv]
+    python benchmarks/explain.py [--model NAME] [--dtype bfloat16] [--tables 45] [--seed 1] [--out lookups.csv]
 
 Each table is new, and is asked about three times. Only the answer and its source are measured, by the functions that
 `explain` calls. The intervals are 95%, over tables.
@@ -128,7 +128,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default=GRANITE)
     parser.add_argument("--dtype", default="bfloat16")
-    parser.add_argument("--tables", type=int, default=60)
+    parser.add_argument("--tables", type=int, default=45)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", help="a CSV file for every lookup, written as the run goes")
     options = parser.parse_args()

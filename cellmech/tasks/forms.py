@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cellmech.tables.names import fold
 
-_WRAPPED = re.compile(r"""(\*\*|[*`"'])(?P<plain>.+)\1|[“‘](?P<curly>.+)[”’]""")
+_WRAPPED = re.compile(r"""(\*\*|[*`"'])(?P<plain>.+)\1|“(?P<curly>.+)”""")
 _DASHES = str.maketrans("−–", "--")
 _CURRENCY_CODES = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _DIGITS = re.compile(r"(?P<before>[^\d.,]*)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?P<after>[^\d.,]*)")
