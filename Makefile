@@ -55,6 +55,8 @@ benchmarks: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/sites.py
 	$(VENV)/bin/python benchmarks/families.py
 	$(VENV)/bin/python benchmarks/attention.py
+	$(VENV)/bin/python benchmarks/audit.py
+	$(VENV)/bin/python benchmarks/audit_alarms.py
 	$(VENV)/bin/python benchmarks/search.py
 	$(VENV)/bin/python benchmarks/scale.py
 	$(VENV)/bin/python benchmarks/coverage.py

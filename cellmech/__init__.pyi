@@ -37,6 +37,8 @@ from .analyses.questions.input_design import compare_reasoning as compare_reason
 from .analyses.questions.masking import mask_table as mask_table
 from .analyses.questions.retrieval import compare_retrieval_heads as compare_retrieval_heads
 from .analyses.questions.retrieval import rank_retrieval_heads as rank_retrieval_heads
+from .auditing import Audit as Audit
+from .auditing import audit as audit
 from .engine.backends.loading import load_model as load_model
 from .engine.metrics import Metric as Metric
 from .errors import CellmechError as CellmechError

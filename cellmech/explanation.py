@@ -1,18 +1,20 @@
 """Explain one question about one table. Names and sizes are checked before torch is imported."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cellmech.errors import InputError, check_choice
+from cellmech.errors import InputError
 from cellmech.files import write_text
-from cellmech.tables.formats import FORMATS
+from cellmech.tables.formats import Format
+from cellmech.tables.layouts import find_layout
 from cellmech.tables.names import find_column, find_row, quoted
-from cellmech.tables.readers import read_table
+from cellmech.tables.own_sheet import check_size, given_table
 from cellmech.tables.table import Table
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.own_prompt import cell_lookup, read_template
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -56,19 +58,6 @@ class Explanation:
         return framed(self.to_html(), "Explanation", height=52)
 
 
-def _check_size(table: Table) -> None:
-    characters = sum(len(text) for row in (table.header, *table.rows) for text in row)
-    for count, limit, unit in (
-        (len(table.rows) * len(table.header), MAX_CELLS, "cells"),
-        (characters, MAX_CHARACTERS, "characters"),
-    ):
-        if count > limit:
-            raise InputError(
-                f"The table is too long to explain: it has {count:,} {unit}, and the limit is {limit:,}, "
-                "since all of it must fit in the model's context. Keep only the rows and columns that you need."
-            )
-
-
 def _check_is_text(name: str, text: str | None) -> None:
     """Refuse an argument with bytes that are not UTF-8, which Python passes on in a form that no tokenizer takes."""
     try:
@@ -80,19 +69,26 @@ def _check_is_text(name: str, text: str | None) -> None:
 
 
 def what_is_asked(
-    table: Table, row: str | None, column: str | None, question: str | None, format: str
+    table: Table,
+    row: str | None,
+    column: str | None,
+    question: str | None,
+    format: str | Format,
+    template: str | PathLike[str] | None = None,
 ) -> Lookup | Question:
     """Turn the arguments into a lookup or a question, and raise an error for every mistake that can be seen without a
     model.
     """
-    check_choice("format", format, FORMATS)
+    layout = find_layout(format)
     if (row is None) != (column is None) or (row is None) == (question is None):
         raise InputError("Give both --row and --column, or --question alone.")
-    _check_size(table)
+    check_size(table, "explain", MAX_CELLS, MAX_CHARACTERS)
     _check_is_text("question", question)
     if row is None or column is None:
         if not (question and question.strip()):
             raise InputError("The question is empty. Write one, or give --row and --column.")
+        if template is not None:
+            raise InputError("A template asks for one cell. Give it with --row and --column, or --question alone.")
         # Free text has no known answer, and is never scored.
         return Question(table.id, "generated", question.strip(), ("unknown",), table)
     at = find_column(table, column)
@@ -101,7 +97,8 @@ def what_is_asked(
             f"{quoted(table.header[at])} is the key column, so the question would hold its own answer. "
             "Ask for another column, or name rows by another with --key."
         )
-    return Lookup(table.id, table, (find_row(table, row),), (at,), format=format)
+    wording = None if template is None else read_template(template)
+    return cell_lookup(table, (find_row(table, row), at), layout, wording)
 
 
 def explain(
@@ -111,7 +108,8 @@ def explain(
     row: str | None = None,
     column: str | None = None,
     question: str | None = None,
-    format: str = "markdown",
+    format: str | Format = "markdown",
+    template: str | PathLike[str] | None = None,
     chat: bool | None = None,
     compare_formats: bool = False,
     **reading: Any,
@@ -119,17 +117,13 @@ def explain(
     """Show how the model answers one lookup, named by `row` and `column`, or one free-text `question`.
 
     By default a lookup is raw text, as in a study, and free text goes through the model's chat template.
+    `format` may be any layout of an audit, and `template` your own prompt, as for `audit`.
     `reading` takes the options of `read_table`, such as `key` and `sheet`.
     """
-    if not isinstance(table, Table):
-        table = read_table(table, **reading)
-    elif set(reading) - {"key"}:
-        raise InputError(f"A Table is already read, so it takes only `key`; got {', '.join(reading)}.")
-    elif reading.get("key") is not None:
-        table = replace(table, key=find_column(table, reading["key"]))
-    asked = what_is_asked(table, row, column, question, format)
+    table = given_table(table, **reading)
+    asked = what_is_asked(table, row, column, question, format, template)
 
     from cellmech.analyses.own_table.explanation import explain_one
 
     chat = isinstance(asked, Question) if chat is None else chat
-    return Explanation(explain_one(model, asked, table, format, chat, compare_formats))
+    return Explanation(explain_one(model, asked, table, find_layout(format), chat, compare_formats))

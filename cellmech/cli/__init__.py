@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from cellmech.cli import check, explain, heads, runs, study, tables
+from cellmech.cli import audit, check, explain, heads, runs, study, tables
 from cellmech.errors import CellmechError
 from cellmech.files import as_path
 
@@ -42,6 +42,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    audit.audit,
     explain.explain,
     check.check,
     study.study,

@@ -7,8 +7,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cellmech.cli import options
-from cellmech.errors import InputError
-from cellmech.files import check_writable
 
 
 def explain(
@@ -20,7 +18,8 @@ def explain(
     compare_formats: Annotated[
         bool, Option("--compare-formats", help="Also ask with the table written in every other format.")
     ] = False,
-    table_format: options.TableFormat = "markdown",
+    table_format: options.Layout = "markdown",
+    template: options.Template = None,
     chat: Annotated[
         bool | None, Option("--chat/--no-chat", help="Use the chat template. By default, for --question only.")
     ] = None,
@@ -38,14 +37,13 @@ def explain(
 ) -> None:
     """Explain one lookup in your own table: print a diagnosis, and write a page with the evidence."""
     from cellmech import explanation
+    from cellmech.cli.page_file import check_page
     from cellmech.tables.readers import read_table
 
     table = read_table(file, sheet=sheet, delimiter=delimiter, encoding=encoding, header_row=header_row, key=key)
-    explanation.what_is_asked(table, row, column, question, table_format)
+    explanation.what_is_asked(table, row, column, question, table_format, template)
     out = out.expanduser()
-    check_writable(out)
-    if out.exists() and out.samefile(file.expanduser()):
-        raise InputError(f"The page would overwrite the table in {out}. Choose another --out.")
+    check_page(out, file, template)
 
     from cellmech.engine.backends.loading import load_model
 
@@ -56,6 +54,7 @@ def explain(
         column=column,
         question=question,
         format=table_format,
+        template=template,
         chat=chat,
         compare_formats=compare_formats,
     )

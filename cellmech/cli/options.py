@@ -25,6 +25,9 @@ Seed = Annotated[int, Option(help="Decides the tables, and every random choice."
 Values = Annotated[str, Option(help="typed: each value is of its column's own category. mixed: of any.")]
 TableFormat = Annotated[str, Option(help="How tables are written: markdown, pipes, csv, html or json.")]
 Chat = Annotated[bool, Option("--chat", help="Put lookups through the model's chat template.")]
+LAYOUTS = "markdown, pipes, csv, html, json, records, json-records, repeated-header or cell-lines"
+Layout = Annotated[str, Option(help=f"How the model is given the table: {LAYOUTS}.")]
+Template = Annotated[str | None, Option(help="Your own prompt, with {table}, {row} and {column}, or a file with it.")]
 
 Sheet = Annotated[str | None, Option(help="Which sheet, or which of a page's tables.")]
 Delimiter = Annotated[str | None, Option(help="The separator between cells.")]

@@ -14,7 +14,7 @@ from cellmech.files import write_text
 
 def table(
     file: Annotated[Path, Argument(help="CSV, TSV, xlsx, Markdown, HTML, JSON or JSON Lines.")],
-    to: Annotated[str, Option(help="markdown, csv, html or json.")] = "markdown",
+    to: Annotated[str, Option(help=f"{options.LAYOUTS}.")] = "markdown",
     sheet: options.Sheet = None,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
@@ -22,12 +22,13 @@ def table(
     key: options.Key = None,
 ) -> None:
     """Show how a file is read, exactly as a model would be given it."""
-    from cellmech.tables.formats import FORMATS, render
+    from cellmech.tables.formats import render
+    from cellmech.tables.layouts import LAYOUTS
     from cellmech.tables.readers import read_table
 
-    check_choice("--to", to, FORMATS)
+    check_choice("--to", to, LAYOUTS)
     found = read_table(file, sheet=sheet, delimiter=delimiter, encoding=encoding, header_row=header_row, key=key)
-    sys.stdout.write(render(found, to))
+    sys.stdout.write(render(found, LAYOUTS[to]))
 
 
 def generate(

@@ -18,7 +18,7 @@ def find_row(table: Table, name: str) -> int:
         return found[0]
     key = quoted(table.header[table.key])
     if found:
-        raise InputError(f"{len(found)} rows are named {quoted(name)} in the key column {key}. {_better_key(table)}")
+        raise InputError(f"{len(found)} rows are named {quoted(name)} in the key column {key}. {better_key(table)}")
     missing = f"No row is named {quoted(name)} in the key column {key}."
     for column in table.value_columns:
         if len(_matches([row[column] for row in table.rows], name)) == 1:
@@ -76,7 +76,8 @@ def _suggestion(names: Sequence[str], name: str) -> str:
     return f"Choose from {listed(list(spellings.values()))}."
 
 
-def _better_key(table: Table) -> str:
+def better_key(table: Table) -> str:
+    """Says what to do about a key column whose names do not tell the rows apart."""
     for column in table.value_columns:
         values = {fold(row[column]) for row in table.rows} - {""}
         if len(values) == len(table.rows) and table.header[column]:

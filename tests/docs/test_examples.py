@@ -62,7 +62,7 @@ def commands(page):
 def run_commands(page, model):
     for line in commands(page):
         _, *arguments = shlex.split(MODEL.sub(model, line), comments=True)
-        if arguments[0] in ("study", "explain", "circuit") and "--model" not in arguments:
+        if arguments[0] in ("study", "explain", "audit", "circuit") and "--model" not in arguments:
             arguments += ["--model", model]
         assert main(arguments) == 0, arguments
 

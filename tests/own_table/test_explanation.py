@@ -226,3 +226,13 @@ def test_the_answer_appears_in_the_block_that_moves_it(wired):
     table = cm.Table(("name", "color", "city"), [("Alice", "red", "Paris"), ("Bob", "blue", "London")])
     result = cm.explain(wired("counting"), table, row="Bob", column="city").result
     assert result.provenance["appears"] == COUNTING["mover 1"].layer
+
+
+@pytest.mark.parametrize("layout", ["cell-lines", "repeated-header"])
+def test_a_layout_of_the_audit_and_the_users_own_prompt_are_explained(saying, layout):
+    template = "For {row}:\n{table}{column} of {row}:"
+    found = cm.explain(saying(" green"), TABLE, row="Cy", column="color", format=layout, template=template)
+    assert found.result.provenance["prompt"].startswith("For Cy:\n") and f"{layout} table" in found.to_html()
+    assert found.result.provenance["outcome"] == "exact" and found.result.provenance["question"]
+    with pytest.raises(cm.CellmechError, match="A template asks for one cell"):
+        cm.explain(saying(" green"), TABLE, question="Who?", template=template)

@@ -8,6 +8,7 @@ from cellmech.analyses.own_table.answer import as_written, judge
 from cellmech.analyses.questions.observing import storable
 from cellmech.engine.generation import Generation
 from cellmech.errors import InputError
+from cellmech.tables.formats import Format
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.prompt import Prompt
@@ -30,14 +31,19 @@ class Attempt:
     limit: int
 
 
-def make_attempt(encoder: Encoder, asked: Lookup | Question, format: str, chat: bool) -> Attempt:
+def answer_limit(encoder: Encoder, lookup: Lookup, any_cell: int) -> int:
+    """Count the tokens that an answer may take. `any_cell` is the number that the table's longest cell needs."""
+    own = len(encoder.encode(f" {as_written(lookup, lookup.cell)}")) + EXTRA_TOKENS
+    return max(own, min(any_cell, LIMITS.answer))
+
+
+def make_attempt(encoder: Encoder, asked: Lookup | Question, format: str | Format, chat: bool) -> Attempt:
     """Tokenise the question, and refuse it if the table is too long."""
     unbounded = replace(encoder, context=None)
     if isinstance(asked, Lookup):
         lookup = replace(asked, format=format, chat=chat)
-        own = len(unbounded.encode(f" {as_written(lookup, lookup.cell)}")) + EXTRA_TOKENS
         any_cell = ask(unbounded, lookup)
-        attempt = Attempt(lookup, any_cell.tokens, max(own, min(any_cell.limit, LIMITS.answer)))
+        attempt = Attempt(lookup, any_cell.tokens, answer_limit(unbounded, lookup, any_cell.limit))
     else:
         prompt = pose(asked, format).prompt
         attempt = Attempt(None, unbounded.encode(Prompt(prompt, prompt.spans, chat)), LIMITS.answer)

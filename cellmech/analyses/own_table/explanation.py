@@ -24,7 +24,7 @@ from cellmech.engine.runner import Runner
 from cellmech.engine.trace import CACHE, EVERYTHING, Run
 from cellmech.errors import Excluded, InputError, NotApplicableError
 from cellmech.results.result import Result
-from cellmech.tables.formats import FORMATS
+from cellmech.tables.formats import FORMATS, Format
 from cellmech.tables.table import Table
 from cellmech.tasks.axes import AXES, Axis
 from cellmech.tasks.benchmarks import Question
@@ -169,13 +169,13 @@ def _compare_formats(
 
 @torch.no_grad()
 def explain_one(
-    model: Model, asked: Lookup | Question, table: Table, format: str, chat: bool, compare_formats: bool
+    model: Model, asked: Lookup | Question, table: Table, format: str | Format, chat: bool, compare_formats: bool
 ) -> Result:
     """Measure all that can be of one question.
 
     Attention and the lens are read at the position that writes the response's telling token.
     """
-    analysis = Analysis(model, "explanation", format=format)
+    analysis = Analysis(model, "explanation", format=str(format))
     runner, encoder = analysis.runner, analysis.encoder
     chat = chat and bool(encoder.tokenizer.chat_template)
     analysis = analysis.with_settings(chat=chat)
@@ -212,7 +212,7 @@ def explain_one(
         _measure_attention(found, table, tokens, generation, at)
     found.variables["text"] = _texts(table)
     if compare_formats:
-        found.variables |= _compare_formats(runner, asked, chat, {format: (attempt, generation)})
+        found.variables |= _compare_formats(runner, asked, chat, {str(format): (attempt, generation)})
     response = xr.DataArray([found.notes.pop("said")], {"example": [asked.id]})
     main = {"attention": found.variables["attention"]} if "attention" in found.variables else {}
     return analysis.result(

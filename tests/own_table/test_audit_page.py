@@ -1,0 +1,30 @@
+import cellmech as cm
+
+MARKUP = "</script><img src=x>"
+SHEET = cm.Table(["name", "city", "גיל"], [["דנה", "Oslo", "34"], [MARKUP, "Rome", ""], ["", "Riga", "27"]])
+
+
+def test_the_page_tells_each_cell_by_pointer_and_by_keyboard_on_a_phone(saying, open_page, tmp_path):
+    cm.audit(saying(" Oslo"), SHEET, layouts=["csv"]).save(tmp_path / "audit.html")
+    page, errors, requests = open_page(tmp_path / "audit.html")
+    page.set_viewport_size({"width": 390, "height": 800})
+    cells = page.locator("#grid td")
+    assert page.locator("#grid span").all_text_contents() == [*SHEET.header, *(t for row in SHEET.rows for t in row)]
+    signs = cells.evaluate_all("cells => cells.map(cell => getComputedStyle(cell, '::before').content[1])")
+    assert signs == list("✓↔↕✗··")
+
+    cells.nth(4).hover()
+    assert page.inner_text("#story") == "Not asked: its key is empty." and page.is_hidden("#command")
+    page.focus("#next")
+    for key in ("Tab", "ArrowDown", "ArrowLeft"):
+        page.keyboard.press(key)
+    assert page.inner_text("#place") == f"Row {MARKUP}, column city"
+    assert "answered 'Oslo', which stands in row \u2068'דנה'\u2069, column 'city'" in page.inner_text("#story")
+    assert page.inner_text('[data-mark="answered"]') == "Oslo"
+    page.select_option("#layout", "csv")
+    assert page.inner_text("#command") == f"cm.explain(model, table, row={MARKUP!r}, column='city', format='csv')"
+
+    cells.nth(1).click()
+    row, column = (name.bounding_box() for name in page.locator("#place bdi").all())
+    assert row["x"] < column["x"] and page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert errors == [] and requests == []
