@@ -10,11 +10,13 @@ from torch import Tensor
 
 from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.questions.observing import storable
+from cellmech.arguments import whole_number
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.readouts import checked
 from cellmech.engine.readouts.logit_parts import LogitReader, require_logit_parts
 from cellmech.engine.trace import Trace
 from cellmech.errors import CellmechWarning, Excluded, InputError, ModelError, ReadoutError
+from cellmech.results.heads import as_heads
 from cellmech.results.result import Head, Result
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.lookup import Lookup
@@ -43,9 +45,10 @@ def _encode(encoder: Encoder, example: Shown) -> tuple[Tokens, Lookup | None, tu
 
 
 def _checked_position(position: int, length: int) -> int:
-    if position not in range(-length, length):
+    position = whole_number("The position", position)
+    if not -length <= position < length:
         raise InputError(f"There is no position {position}: this prompt's are 0 to {length - 1}.")
-    return int(position) % length
+    return position % length
 
 
 def _queries(position: int, length: int) -> range:
@@ -111,9 +114,7 @@ def _ends(encoder: Encoder, logits: Float[Tensor, " vocab"]) -> dict[str, xr.Dat
 @torch.no_grad()
 def read_head(model: Model, example: Shown, head: tuple[int, int], position: int) -> Result:
     """Measure one head's attention on one prompt, and the logits that it writes at `position`."""
-    if np.shape(head) != (2,) or np.asarray(head).dtype.kind != "i":
-        raise InputError(f"A head is (layer, head), each a whole number; got {head!r}.")
-    head = Head(*map(int, head))
+    (head,) = as_heads([head])
     analysis = Analysis(model, "head-view", head=head)
     analysis.adapter.check_heads([head])
     try:
