@@ -43,9 +43,10 @@ def _dense(weight: Float[Tensor, "d_out d_in"]) -> Float[Tensor, "d_out d_in"]:
     return weight.T.contiguous().T if weight.stride(0) == 1 else weight.contiguous()
 
 
-def _product(rows: Float[Tensor, "row d_in"], weight: Tensor, bias: Tensor | None = None) -> Float[Tensor, "row d_out"]:
+def product(rows: Float[Tensor, "row d_in"], weight: Tensor, bias: Tensor | None = None) -> Float[Tensor, "row d_out"]:
+    """Apply a linear map on any device, by the faster kernel."""
     if not weight.is_mkldnn:
-        if not _onednn_is_faster(rows, weight):
+        if not (rows.is_cpu and _onednn_is_faster(rows, weight)):
             return nn.functional.linear(rows, weight, bias)
         weight = _dense(weight)
     bias = None if bias is None else bias.contiguous()
@@ -61,7 +62,7 @@ def _linear(layer: nn.Linear | Conv1D, inputs: Float[Tensor, "... d_in"]) -> Flo
     count = rows.shape[0]
     if spare := _rounded(count) - count:
         rows = torch.cat([rows, rows[:spare]])
-    return _product(rows, weight, layer.bias)[:count].unflatten(0, inputs.shape[:-1])
+    return product(rows, weight, layer.bias)[:count].unflatten(0, inputs.shape[:-1])
 
 
 def _matrices(experts: Any) -> list[tuple[Tensor, Tensor]]:
@@ -99,8 +100,8 @@ def _mix_experts(
         if count:
             # The spare rows are the next expert's, and are dropped again.
             rows = slice(start, start + (_rounded(count) if through_onednn else count))
-            gate, up = _product(hidden.index_select(0, tokens[rows]), gate_up).chunk(2, -1)
-            output = _product(experts.act_fn(gate) * up * weights[rows], down)
+            gate, up = product(hidden.index_select(0, tokens[rows]), gate_up).chunk(2, -1)
+            output = product(experts.act_fn(gate) * up * weights[rows], down)
             total.index_add_(0, tokens[start : start + count], output[:count])
             start += count
     return total

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 from jaxtyping import Float, Int
-from torch import Tensor, nn
+from torch import Tensor
 
 from cellmech.engine.attention_rules import capped
+from cellmech.engine.packing.cpu_kernels import product
 from cellmech.engine.readouts.matrices import device_of, stored_matrix
 
 # A soft cap leaves a logit of the first size as it is, and bends one of the second.
@@ -28,7 +29,7 @@ def _multiply(
 ) -> Float[Tensor, "row choice"]:
     state = state.to(weight.device)
     if tokens is None:
-        return nn.functional.linear(state.to(weight.dtype), weight, bias).float()
+        return product(state.to(weight.dtype), weight, bias).float()
     tokens = tokens.to(weight.device)
     chosen = (weight[tokens].float() @ state.float()[:, :, None])[..., 0]
     return chosen if bias is None else chosen + bias[tokens]
