@@ -54,6 +54,7 @@ benchmarks: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/patching.py
 	$(VENV)/bin/python benchmarks/sites.py
 	$(VENV)/bin/python benchmarks/families.py
+	$(VENV)/bin/python benchmarks/drop_in.py
 	$(VENV)/bin/python benchmarks/attention.py
 	$(VENV)/bin/python benchmarks/audit.py
 	$(VENV)/bin/python benchmarks/audit_alarms.py

@@ -1,5 +1,6 @@
 from . import claims as claims
 from . import hooks as hooks
+from . import patching as patching
 from .analyses.lookups.ablation import ablate as ablate
 from .analyses.lookups.accuracy import measure_accuracy as measure_accuracy
 from .analyses.lookups.binding import measure_binding as measure_binding
