@@ -55,8 +55,8 @@ def _hearings(contrast: Contrast, path: Path) -> list[Hearing]:
     for layer, head, port, positions in path.receivers:
         if layer > path.sender[0]:
             ports[layer, head, everywhere if positions is None else tuple(sorted(positions))].add(PORTS[port])
-    for (layer, head, positions), sites in ports.items():
-        heads[layer, tuple(sorted(sites)), positions].append(head)
+    for (layer, head, positions), own_sites in ports.items():
+        heads[layer, tuple(sorted(own_sites)), positions].append(head)
     sent, hearings = _changed(contrast, path.sender, path.positions), []
     for (layer, sites, positions), own in heads.items():
         if sites == ("query",):

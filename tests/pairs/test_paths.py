@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from support.path_oracle import path_margin
+from support.posing import posing
 
 import cellmech as cm
 from cellmech.engine import receiving
@@ -258,3 +259,20 @@ def test_a_model_that_mixes_tokens_outside_its_heads_is_refused(llama, monkeypat
     monkeypatch.setitem(llama.blocks[0]._modules, "mixer", torch.nn.Conv1d(1, 1, 2))
     with pytest.raises(NotApplicableError, match="convolution"):
         cm.patch_paths(llama, cm.Pair.from_text(*TEXTS, " red", " blue"))
+
+
+def paths_and_parts(model, pair):
+    results = [cm.patch_paths(model, pair, to, direct=True, min_gap=0) for to in ("logits", RECEIVERS)]
+    results.append(cm.attribute_logits(model, pair))
+    assert {result.provenance["engine"] for result in results} == {"packed"}
+    return [result.data["logit_diff" if result.kind == "paths" else "written"] for result in results]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gpus", "device"), [(2, "auto"), (0, "mps")], ids=["two GPUs", "MPS"])
+def test_a_posed_device_gives_the_cpus_paths_and_parts(llama, folder_of, reference_of, gpus, device):
+    pair, _ = with_a_gap(llama, reference_of("llama"))
+    expected = paths_and_parts(llama, pair)
+    with posing(gpus):
+        found = paths_and_parts(cm.load_model(folder_of("llama"), device=device), pair)
+    assert_allclose(found, expected, **CLOSE)

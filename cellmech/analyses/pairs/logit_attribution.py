@@ -1,9 +1,10 @@
 """What does each head and MLP write to the logit difference? Direct logit attribution, at the last token."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
+import xarray as xr
 
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.engine.backends.adapter import Model
@@ -50,13 +51,13 @@ def attribute_logits(
         return [dict(zip(names, own, strict=True)) for own in zip(heads, mlps, totals, whole, strict=True)]
 
     records = analysis.map(pairs, lambda pair: pair.encode(analysis.encoder), measure, traces=2)
-    axes = {
+    axes: dict[str, dict[str, Any]] = {
         "written": analysis.head_axes,
         "mlp_written": {"layer": analysis.layers},
         "total": {"part": PARTS},
         "logit_diff": {},
     }
-    variables = {}
+    variables: dict[str, xr.DataArray] = {}
     for name, coords in axes.items():
         variables |= estimate(name, records.stack(name, **coords), share=False)
     missed = abs(variables["total_by_example"].sum("part") - variables["logit_diff_by_example"])

@@ -145,7 +145,7 @@ def patch_paths(
         if sent == "last" and isinstance(received, str):
             return pair.encode(analysis.encoder)
         encoded = encode_aligned(analysis, pair)
-        _exclude_if_cut(*(_tokens(encoded, len(encoded), chosen) for chosen in (sent, received)), receivers)
+        _exclude_if_cut(_tokens(encoded, len(encoded), sent), _tokens(encoded, len(encoded), received), receivers)
         return encoded
 
     def margins(contrast: Contrast) -> dict[str, Any]:
