@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from cellmech.cli import audit, check, explain, heads, runs, study, tables
+from cellmech.cli import audit, check, explain, export, heads, runs, study, tables
 from cellmech.errors import CellmechError
 from cellmech.files import as_path
 
@@ -50,6 +50,7 @@ for command in (
     heads.circuit,
     runs.claims,
     runs.report,
+    export.export,
     tables.table,
     tables.generate,
 ):

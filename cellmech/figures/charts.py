@@ -19,6 +19,8 @@ DIVERGING = [[0, "#2166ac"], [0.25, "#92c5de"], [0.5, "#ffffff"], [0.75, "#f4a58
 SEQUENTIAL = [[0, "#ffffff"], [0.5, "#6baed6"], [1, "#08306b"]]
 # What the names of a measure and of its interval's two bounds end in.
 ENDS = ("", "_low", "_high")
+# The name of the shapes and notes of an illustration beside the charts, which a narrow export leaves out.
+ASIDE = "aside"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from cellmech.figures.charts import View, bars, heatmap, literal
 from cellmech.results.result import Result
 
 # These modules read the registry, so it cannot import them.
-_READERS = (__name__, "cellmech.figures.report")
+_READERS = (__name__, "cellmech.figures.export", "cellmech.figures.report")
 
 
 def find_views(package: str) -> dict[str, View]:

@@ -112,6 +112,16 @@ class Result:
         """Write the result as NetCDF. An earlier file is replaced only once the new one is whole."""
         storage.write(path, self.kind, self.data, self.provenance)
 
+    def export(
+        self, path: str | Path, *, figure: str | None = None, measure: str | None = None, width: str | float = "column"
+    ) -> None:
+        """Write a figure as .pdf, .svg or .png, the figures as an .html page, or a measure's numbers as .csv.
+
+        `figure` and `measure` are by default the main ones. A picture's `width` is "column" (3.3 inches), "page"
+        (6.9), "screen" or a number of inches.
+        """
+        import_module("cellmech.figures.export").export_result(self, path, figure, measure, width)
+
     def counts(self) -> str:
         """Say in one line how many examples were used, and how many were excluded for each reason."""
         reasons = "; ".join(f"{n}: {reason}" for reason, n in Counter(self.excluded.values()).most_common())

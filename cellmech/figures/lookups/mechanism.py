@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import COLOURS, View, canvas, layer_span, literal, translucent
+from cellmech.figures.charts import ASIDE, COLOURS, View, canvas, layer_span, literal, translucent
 from cellmech.results.intervals import count_tables, interval
 from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN, dissenting_finding
 from cellmech.results.result import Result
@@ -41,7 +41,8 @@ _CHARTS_END, _TABLES_START, _ROW_HEIGHT = 0.6, 0.65, 0.072
 
 def _write(figure: go.Figure, x: float, y: float, text: str, **style: object) -> None:
     place = {"xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
-    figure.add_annotation(x=x, y=y, text=text, showarrow=False, align="left", **place | style)
+    name = ASIDE if x >= _TABLES_START else None
+    figure.add_annotation(x=x, y=y, text=text, name=name, showarrow=False, align="left", **place | style)
 
 
 def _draw_table(figure: go.Figure, role: str, example: Lookup, top: float, marked: Mapping[Cell, str]) -> None:
@@ -60,7 +61,7 @@ def _draw_table(figure: go.Figure, role: str, example: Lookup, top: float, marke
                 text = f"<b>{text}</b>"
             box = {"x0": left, "x1": left + width, "y0": upper - _ROW_HEIGHT, "y1": upper}
             line = {"color": "#999", "width": 1}
-            figure.add_shape(type="rect", xref="paper", yref="paper", fillcolor=fill, line=line, **box)
+            figure.add_shape(type="rect", name=ASIDE, xref="paper", yref="paper", fillcolor=fill, line=line, **box)
             centred = {"xanchor": "center", "yanchor": "middle", "font_size": 11}
             _write(figure, left + width / 2, upper - _ROW_HEIGHT / 2, text, **centred)
     figure.update_annotations(align="center", selector={"xanchor": "center"})
