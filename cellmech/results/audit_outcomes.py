@@ -4,6 +4,8 @@ from cellmech.tasks.scoring import RIGHT_CELL
 
 NOT_ASKED, TOO_LONG, SEVERAL_LINES = "not asked", "too long", "several lines"
 UNSCORED = (NOT_ASKED, TOO_LONG, SEVERAL_LINES)
+# The answer's text stands both in the asked row and in the asked column, so it cannot say which way the model slipped.
+ROW_OR_COLUMN = "wrong row or column"
 # These are not right, but nor do they show that the model went to the wrong place.
 UNCLEAR = ("cell and more", "start of the cell", "cut off")
 

@@ -80,3 +80,11 @@ def test_a_comma_in_a_cell_makes_that_model_read_later_columns_as_their_neighbou
     faulty = table.with_cells({(row, 2): f"{table.rows[row][2]}," for row in range(12)})
     found = cm.audit(wired("counting"), faulty, format="csv", layouts=[])
     assert f"Column {table.header[4]!r} is read as its neighbour {table.header[3]!r}: 12 of its 12" in found.patterns[0]
+
+
+def test_an_answer_that_stands_in_the_row_and_in_the_column_is_blamed_on_neither(saying):
+    rows = [["Ada", "Rome", "Oslo"], ["Bo", "Riga", "Bern"], ["Cy", "Oslo", "Oslo"], ["Di", "Kyiv", "Graz"]]
+    data = cm.audit(saying(" Oslo"), cm.Table(["name", "from", "to"], rows), layouts=[]).result.data.isel(layout=0)
+    doubtful, last = data.sel(row="Ada", column="from"), data.sel(row="Di", column="to")
+    assert (doubtful["outcome"], doubtful["source_row"], doubtful["source_column"]) == ("wrong row or column", 0, 2)
+    assert (last["outcome"], last["source_row"], last["source_column"]) == ("wrong row", 2, 2)

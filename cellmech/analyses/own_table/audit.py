@@ -22,7 +22,7 @@ from cellmech.engine.backends.adapter import Model
 from cellmech.engine.runner import Runner
 from cellmech.engine.shared_prefix import answer_prompts
 from cellmech.errors import CellmechWarning, Excluded, InputError
-from cellmech.results.audit_outcomes import NOT_ASKED, SEVERAL_LINES, TOO_LONG, UNSCORED, is_misread
+from cellmech.results.audit_outcomes import NOT_ASKED, ROW_OR_COLUMN, SEVERAL_LINES, TOO_LONG, UNSCORED, is_misread
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Result
 from cellmech.tables.formats import Format
@@ -36,6 +36,19 @@ class _Answer(NamedTuple):
     outcome: str
     said: str = ""
     sources: tuple[Cell, ...] = ()
+
+
+def _placed(answer: _Answer, cell: Cell) -> _Answer:
+    """Put a wrong answer's sources in order, the nearest in line with `cell` first, and say if they leave a doubt."""
+
+    def distance(source: Cell) -> tuple[bool, int]:
+        down, across = abs(source[0] - cell[0]), abs(source[1] - cell[1])
+        return bool(down and across), down + across
+
+    in_doubt = answer.outcome == "wrong row" and any(row == cell[0] for row, _ in answer.sources)
+    return _Answer(
+        ROW_OR_COLUMN if in_doubt else answer.outcome, answer.said, tuple(sorted(answer.sources, key=distance))
+    )
 
 
 @dataclass
@@ -81,7 +94,8 @@ class _Examiner:
                 limits.append(limit)
         asked = list(prompts)
         for number, generation in answer_prompts(self.runner, list(prompts.values()), limits):
-            trial.answers[asked[number]] = _Answer(**read_answer(generation, self.lookup(asked[number], layout)))
+            cell = asked[number]
+            trial.answers[cell] = _placed(_Answer(**read_answer(generation, self.lookup(cell, layout))), cell)
             bar.update()
         return trial
 

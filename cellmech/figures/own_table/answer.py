@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import xarray as xr
 
 from cellmech.figures.bidi import isolated
+from cellmech.results.audit_outcomes import ROW_OR_COLUMN
 from cellmech.results.result import Result
 from cellmech.tables.marked import HEADER
 from cellmech.tables.names import quoted
@@ -21,6 +22,7 @@ _VERDICTS = {
     "no answer": "No answer",
     "wrong row": "Wrong row, right column",
     "wrong column": "Wrong column, right row",
+    ROW_OR_COLUMN: "Wrong row or wrong column, as both hold this value",
     "wrong row and column": "Wrong row and wrong column",
     "row header": "Wrong, a row's name",
     "column header": "Wrong, a column's header",

@@ -12,7 +12,7 @@ from cellmech.figures.own_table.answer import named, verdict
 from cellmech.figures.own_table.audit_commands import explain_parts
 from cellmech.figures.own_table.audit_summary import answers, layout_rows, not_exact, score
 from cellmech.figures.pages import render_page
-from cellmech.results.audit_outcomes import SEVERAL_LINES, UNCLEAR, UNSCORED
+from cellmech.results.audit_outcomes import ROW_OR_COLUMN, SEVERAL_LINES, UNCLEAR, UNSCORED
 from cellmech.results.result import Result
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.scoring import RIGHT_CELL
@@ -31,6 +31,7 @@ _LOOKS = {
     "form": _Look("≈", "#bfdff2", "right, in another form"),
     "row": _Look("↕\ufe0e", "#f7b98c", "from another row"),
     "column": _Look("↔\ufe0e", "#e9b6d3", "from another column"),
+    "either": _Look("+", "#d5c3ee", "from another row or column"),
     "wrong": _Look("✗", "#f2a09a", "wrong in another way"),
     "unclear": _Look("…", "#fbeaa5", "too much or too little said"),
     "unasked": _Look("·", "#f3f3f3", "not asked"),
@@ -42,6 +43,7 @@ _KINDS = {
     "exact": "right",
     "wrong row": "row",
     "wrong column": "column",
+    ROW_OR_COLUMN: "either",
 }
 
 

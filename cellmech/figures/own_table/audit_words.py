@@ -42,18 +42,19 @@ _PATTERNS = {
 }
 _ADVICE = {
     "helps": (
-        "Write {how} ({layout}): {accuracy}% right against {own_accuracy}%, a gain of {gain} points ({gain_low} to "
-        "{gain_high}), on {rows} rows that took no part in choosing, for {token_ratio:.1f} times the tokens."
+        "Write {how} ({layout}): {accuracy}% right against {own_accuracy}%, a gain of {gain_low} to "
+        "{gain_high} points, on {rows} rows that took no part in choosing, for {token_ratio:.1f} times the tokens."
     ),
     "not shown": (
         "No layout is shown to help: {layout} did best on half of the rows, but on the other {rows} it got "
-        "{accuracy}% right against {own_accuracy}%, a difference of {gain} points ({gain_low} to {gain_high})."
+        "{accuracy}% right against {own_accuracy}%, so the true gain could be anywhere from {gain_low} to "
+        "{gain_high} points."
     ),
     "none ahead": "No layout is shown to help: none did better than {own} on the rows that were used for choosing.",
     "all right": "Keep the {own} layout: every answer in it was right, so no other can help.",
     "too few rows": (
-        "No layout is shown to help: half of the rows must choose one, which leaves {rows} to test it, "
-        f"and a test needs {FEWEST_TABLES}."
+        "No layout is shown to help: there are too few rows, since choosing one takes half of them, which leaves "
+        f"{{rows}} to test it, and a test needs {FEWEST_TABLES}."
     ),
     "nothing to compare": "No layout is shown to help, since none but {own} was asked about.",
     "own not asked": "No layout can be compared with {own}, which was not asked about: choose among those that were.",
@@ -120,7 +121,7 @@ def advice(result: Result) -> str:
     found = dict(result.provenance["advice"])
     if "layout" in found:
         found["how"] = HOW.get(found["layout"], "the sheet in your own format")
-        for name in ("accuracy", "own_accuracy", "gain", "gain_low", "gain_high"):
+        for name in ("accuracy", "own_accuracy", "gain_low", "gain_high"):
             found[name] = points(found[name])
     return _ADVICE[found["status"]].format(own=result.settings["format"], **found)
 
@@ -139,7 +140,7 @@ def findings(result: Result) -> list[str]:
     """Gives the patterns, or says that the misread cells show none."""
     if result.provenance["patterns"] or not tally(own_outcomes(result))["misread"]:
         return patterns(result)
-    return ["The misread cells show no pattern that chance could not explain."]
+    return ["No pattern among the misread cells stands out from chance."]
 
 
 def left_out(result: Result) -> list[dict[str, Any]]:
