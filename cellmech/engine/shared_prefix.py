@@ -6,6 +6,7 @@ token for as long as they agree. Each step runs the tree's new tokens as one row
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from math import ceil
 from typing import cast
@@ -104,8 +105,8 @@ class _Tree:
             related[query, [column[slot] for slot in path]] = True
         queries = [past + len(path) - 1 for path in paths]
         keys = [*range(past), *(past + self._depths[slot] for slot in slots)]
-        numbers = (torch.tensor(part, device=self.adapter.device) for part in (slots, queries, keys))
-        return _Group(rows, *numbers, related=related.to(self.adapter.device))
+        numbered = partial(torch.tensor, device=self.adapter.device)
+        return _Group(rows, numbered(slots), numbered(queries), numbered(keys), related.to(self.adapter.device))
 
     def _stored(self, site: str, layer: int, row: Tensor) -> Tensor:
         """Keep the row's keys or values, and return those of the whole tree."""

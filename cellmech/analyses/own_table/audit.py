@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -163,7 +163,7 @@ def _patterns(table: Table, trial: _Trial) -> dict[str, object]:
     scored = {cell: answer for cell, answer in trial.answers.items() if answer.outcome not in UNSCORED}
     misread = {cell: answer.sources for cell, answer in sorted(scored.items()) if is_misread(answer.outcome)}
     patterns, tried = find_patterns(table, list(scored), misread)
-    return {"patterns": [pattern._asdict() for pattern in patterns], "patterns_tried": tried}
+    return {"patterns": [asdict(pattern) for pattern in patterns], "patterns_tried": tried}
 
 
 def audit_sheet(

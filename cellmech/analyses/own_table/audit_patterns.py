@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -23,7 +24,8 @@ ALIKE = 0.75
 Grid = Float[np.ndarray, "row column"]
 
 
-class Pattern(NamedTuple):
+@dataclass(frozen=True)
+class Pattern:
     """A pattern holds in `count` of `among` cases. It has a `rest`, as (count, among), or a count `by_chance`."""
 
     kind: str
@@ -107,8 +109,8 @@ def _wrong_rows(misreads: _Misreads) -> Iterator[Pattern]:
     count, answered = len(misreads.table.rows), misreads.answered_from
     adjacent = {row: {row - 1, row + 1} & set(range(count)) for row in answered}
     # Keys in order look like the next row's, so neither pattern may count the other's rows.
-    suspects = {
-        "neighbouring row": ({row: adjacent[row] for row in answered}, dict.fromkeys(answered, frozenset[int]())),
+    suspects: dict[str, tuple[dict[int, set[int]], dict[int, set[int]]]] = {
+        "neighbouring row": (adjacent, {row: set() for row in answered}),
         "first row": ({row: {0} - {row} for row in answered}, adjacent),
         "look-alike row": ({row: misreads.alike[row] for row in answered}, adjacent),
     }
@@ -176,7 +178,7 @@ def find_patterns(
     if not sources:
         return [], 0
     tests = list(_tests(_Misreads(table, asked, sources)))
-    corrected = [test._replace(p=test.p * len(tests)) for test in tests]
+    corrected = [replace(test, p=test.p * len(tests)) for test in tests]
     found = sorted((test for test in corrected if test.p <= FALSE_ALARMS), key=lambda test: test.p)
     # That a column is read as its neighbour says more than that it is hard.
     explained = {test.columns[0] for test in found if test.kind == "neighbouring column"}
