@@ -76,7 +76,7 @@ def main():
                     f"Cell {at, column}: {answer!r} from transformers, {said[at, column - 1].item()!r} here."
                 )
             if cache is not None:
-                cache.crop(shared)
+                cache.crop(shared - cache.get_seq_length())
         return len(sample), (clock() - start) * len(cells) / len(sample)
 
     plain_count, plain = time_peer(options.sample)
