@@ -31,6 +31,8 @@ def take_heads(analysis: Analysis, heads: Heads, top: int | None, items: Sequenc
         check_same_model(heads, analysis.model, "This ranking")
         warn_of_reuse(heads, items, "These heads were chosen")
         return heads.top(heads.family_size if top is None else top)
+    if isinstance(heads, Result):
+        raise InputError(f"A {heads.kind} result does not rank heads; give a ranking, or a list such as [(9, 6)].")
     listed = list(dict.fromkeys(as_heads(heads)))
     analysis.adapter.check_heads(listed)
     count = len(listed) if top is None else whole_number("top", top)

@@ -14,7 +14,7 @@ from cellmech.files import check_writable
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cellmech.results.result import Ranking
+    from cellmech.results.result import Ranking, Result
     from cellmech.study.settings import Settings
 
 # Repeats results.heads.FAMILIES, whose imports would slow --help down.
@@ -53,7 +53,7 @@ def _print(rows: "pd.DataFrame", format: str) -> None:
         rows.assign(model=rows["model"].map(defuse)).to_csv(sys.stdout, index=False, lineterminator="\n")
     elif len(rows):
         shown = rows.drop(columns=["model", "fingerprint", "format_version"])
-        print(shown.to_string(index=False, float_format="{:.3f}".format))
+        print(shown.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
 
 
 def _step(by: str, query_at: str, raw_contrast: bool) -> str:
@@ -135,6 +135,7 @@ def circuit(
     change: Annotated[str, Option(help="What the corrupt prompt changes: column, row or both.")] = "column",
     keep: Annotated[float, Option(help="The share of the logit difference that the heads must keep.")] = 0.8,
     protocol: Annotated[str, Option(help="swap, question or question-first.")] = "swap",
+    unit: Annotated[str, Option(help="head, or head-region for heads at regions and the edges among them.")] = "head",
     controls: options.Controls = None,
     model: options.Model = options.DEFAULT_MODEL,
     run: Run = None,
@@ -154,13 +155,19 @@ def circuit(
 ) -> None:
     """Find a small set of heads that is enough for the lookup, and test it on held-out tables."""
     from cellmech.figures.registry import view
+    from cellmech.results.nodes import node_rows
     from cellmech.results.ranking_files import ranking_rows
+    from cellmech.results.result import Ranking
     from cellmech.results.saved_run import load_run
 
     check_choice("--change", change, ("column", "row", "both"))
     check_choice("--protocol", protocol, ("swap", "question", "question-first"))
+    check_choice("--unit", unit, ("head", "head-region"))
     _check_output(format, out)
+    found: Result
     if run:
+        if unit != "head":
+            raise InputError("A study's circuits are of whole heads; leave out --run to use --unit head-region.")
         _check_stored(
             revision=revision, tables=tables, rows=rows, columns=columns, seed=seed, chat=chat, controls=controls
         )
@@ -176,8 +183,8 @@ def circuit(
 
         check_keep(keep)
         loaded = load_model(model, backend, device, dtype, trust_remote_code=trust_remote_code, revision=revision)
-        found = UnsavedStudy(loaded, settings).circuit(change, protocol, keep)
-    _print(ranking_rows(found), format)
+        found = UnsavedStudy(loaded, settings).circuit(change, protocol, keep, unit)
+    _print(ranking_rows(found) if isinstance(found, Ranking) else node_rows(found), format)
     print(f"{view(found).finding(found)} Scores are necessities; {found.counts()}.", file=sys.stderr)
     if out:
         found.save(out)

@@ -62,6 +62,11 @@ class Budget:
         return self.memory - self.batch_bytes
 
     @property
+    def gradient_tokens(self) -> int:
+        """A backward pass holds every block's temporaries, so it has room for only this many tokens."""
+        return min(self.row_tokens, self.memory // (self._working_bytes * self._adapter.n_layers))
+
+    @property
     def token_bytes(self) -> int:
         """One token costs about this many bytes in a trace that keeps everything."""
         adapter = self._adapter

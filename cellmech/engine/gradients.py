@@ -30,24 +30,36 @@ def _frozen(model: Model) -> Iterator[None]:
             weight.requires_grad_(True)
 
 
-def _blend(layer: int, donor: Tensor, share: Float[Tensor, "position head"], first: int) -> Edit:
+def _blend(contrast: Contrast, layer: int, share: Float[Tensor, "position head"]) -> Edit:
+    donor = contrast.donor["z", layer]
+
     def apply(z: Tensor, start: int) -> Tensor:
         own = z.float()
         return (own + share[start:, :, None].to(own) * (donor[start:].to(own) - own)).to(z.dtype)
 
-    return Edit("z", layer, apply, first)
+    return Edit("z", layer, apply, contrast.first)
 
 
-def head_slopes(runner: Runner, contrast: Contrast, share: float) -> Float[Tensor, "layer position head"]:
-    """Return the slope of the logit difference in each head's own share at each position, when every head's output is
-    `share` of the way from what it computes to the donor's.
+def head_slopes(
+    runner: Runner, contrast: Contrast, shares: Float[Tensor, "point layer position head"]
+) -> Float[Tensor, "point layer position head"]:
+    """Return the slope of the logit difference in each head's own share at each position, at each of some points.
+
+    At a point, each head's output is its share of the way from what it computes to the donor's. Points share a
+    backward pass where they fit, so that the weights are read once.
     """
-    donors = [contrast.donor["z", layer] for layer in range(runner.adapter.n_layers)]
-    shares = [torch.full(donor.shape[:2], share, device=donor.device, requires_grad=True) for donor in donors]
-    edits = [_blend(layer, *own, contrast.first) for layer, own in enumerate(zip(donors, shares, strict=True))]
-    run = Run(contrast.patched.tokens, edits, contrast.patched)
+    together = max(1, runner.budget.gradient_tokens // max(1, len(contrast.patched) - contrast.first))
+    return torch.cat([_slopes_together(runner, contrast, points) for points in shares.split(together)])
+
+
+def _slopes_together(runner: Runner, contrast: Contrast, points: Tensor) -> Tensor:
+    shares = [own.to(runner.adapter.device, copy=True).requires_grad_() for own in points.unbind(1)]
     with _frozen(runner.adapter.model), torch.enable_grad():
-        margin = runner.margin_with_gradient(run, contrast.pair.answer, contrast.pair.foil)
+        runs = []
+        for point in range(len(points)):
+            edits = [_blend(contrast, layer, share[point]) for layer, share in enumerate(shares)]
+            runs.append(Run(contrast.patched.tokens, edits, contrast.patched))
+        margin = runner.margins_with_gradient(runs, contrast.pair.answer, contrast.pair.foil).sum()
         slopes = torch.autograd.grad(margin, shares, allow_unused=True) if margin.requires_grad else [None]
     found = []
     for layer, slope in enumerate(slopes):
@@ -56,4 +68,4 @@ def head_slopes(runner: Runner, contrast: Contrast, share: float) -> Float[Tenso
         if not slope.isfinite().all():
             raise ModelError(f"The gradient at layer {layer} is not finite; try float32.")
         found.append(slope.cpu())
-    return torch.stack(found)
+    return torch.stack(found, 1)

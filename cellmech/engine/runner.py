@@ -216,15 +216,12 @@ class Runner:
         logits = self.logits(traces, [(answer, foil)] * len(traces))
         return (logits[:, 0] - logits[:, 1]).cpu()
 
-    def margin_with_gradient(self, run: Run, answer: int, foil: int) -> Float[Tensor, ""]:
-        """Return one run's logit difference, as a function of whatever in its edits requires a gradient."""
-        branch = Branch.of(self.adapter, run)
-        self._execute([branch])
-        trace = branch.trace
-        if trace.logits is not None:
-            return trace.logits[answer] - trace.logits[foil]
-        logits = self.adapter.logits(trace.final[None], torch.tensor([[answer, foil]]))[0]
-        return logits[0] - logits[1]
+    def margins_with_gradient(self, runs: Sequence[Run], answer: int, foil: int) -> Float[Tensor, " run"]:
+        """Return each run's logit difference, as a function of whatever in its edits requires a gradient."""
+        branches = [Branch.of(self.adapter, run) for run in runs]
+        self._execute(branches)
+        logits = next_logits([branch.trace for branch in branches], [(answer, foil)] * len(runs))
+        return logits[:, 0] - logits[:, 1]
 
     @torch.no_grad()
     def extend(self, traces: Sequence[Trace], tokens: Sequence[int]) -> None:

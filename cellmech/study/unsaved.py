@@ -8,7 +8,7 @@ from cellmech.analyses.workspace import Workspace, working_in
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
-from cellmech.results.result import Ranking, Result
+from cellmech.results.result import Result
 from cellmech.results.saved_run import Evidence
 from cellmech.study.context import Context
 from cellmech.study.examples import study_examples
@@ -30,10 +30,13 @@ class UnsavedStudy(Evidence):
         with working_in(self._workspace):
             return STEPS[name].perform(self._context)
 
-    def circuit(self, change: Any, protocol: Any, keep: float) -> Ranking:
+    def circuit(self, change: Any, protocol: Any, keep: float, unit: Any = "head") -> Result:
+        """Finds a circuit. Only one of whole heads is labelled with the families, which take long to rank."""
         model, settings = self._context.model, self._context.settings
         pairs = counterfactuals(model, self._context.examples, change, protocol, settings.seed)
         halves(pairs)  # Too few pairs are refused before the families are ranked.
-        known = families(self._context)
+        known = families(self._context) if unit == "head" else None
         with working_in(self._workspace):
-            return find_circuit(model, pairs, keep, families=known, controls=settings.controls, seed=settings.seed)
+            return find_circuit(
+                model, pairs, keep, unit=unit, families=known, controls=settings.controls, seed=settings.seed
+            )

@@ -6,7 +6,7 @@ import xarray as xr
 from support.head_sets import EVERY, Loop, usable
 
 import cellmech as cm
-from cellmech.analyses.pairs.circuit import _influence
+from cellmech.analyses.pairs.circuit_sizes import influence
 from cellmech.figures.registry import view
 
 
@@ -80,14 +80,14 @@ def test_a_planted_circuit_is_recovered_without_its_decoys(planted):
 
 def test_a_head_whose_effects_cancel_over_pairs_still_has_influence():
     shares = xr.DataArray([[0.6, 0.1], [-0.2, 0.1]], dims=["example", "patch"])
-    assert _influence(shares, xr.DataArray([1, 3], dims="example")).values == pytest.approx([0.3, 0.1])
+    assert influence(shares, xr.DataArray([1, 3], dims="example")).values == pytest.approx([0.3, 0.1])
 
 
 def test_the_whole_model_is_not_called_a_circuit(planted, monkeypatch):
     found = cm.find_circuit(planted, word_pairs(4))
     assert view(found).finding(found).startswith("These 2 of 12 heads keep")
     monkeypatch.setattr(
-        "cellmech.analyses.pairs.circuit._first_enough", lambda analysis, pairs, order, sizes: sizes[-1]
+        "cellmech.analyses.pairs.circuit_sizes.Chooser.first_enough", lambda chooser, order, sizes: sizes[-1]
     )
     monkeypatch.setattr("cellmech.figures.pairs.circuit._DRAWN", 5)
     whole = cm.find_circuit(planted, word_pairs(4))

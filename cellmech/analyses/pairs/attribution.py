@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 
 from cellmech.analyses.mapping import Analysis, Measured
@@ -56,8 +57,12 @@ class Regions:
             return cls(found.popitem()[1].region_names())
         return cls(NAMES.get(analysis.settings["change"], _WHOLE))
 
+    @property
+    def is_whole(self) -> bool:
+        return self.names is _WHOLE
+
     def spans(self, pair: EncodedPair) -> list[range]:
-        return [range(len(pair))] if self.names is _WHOLE else list(pair.regions().values())
+        return [range(len(pair))] if self.is_whole else list(pair.regions().values())
 
 
 def path_points(steps: int) -> list[tuple[float, float]]:
@@ -75,7 +80,8 @@ def attribute(analysis: Analysis, pairs: Sequence[Pair], regions: Regions, steps
     every = [(layer, head) for layer in analysis.layers for head in analysis.head_axes["head"]]
 
     def slopes(contrast: Contrast) -> dict[str, Any]:
-        total = sum(weight * head_slopes(analysis.runner, contrast, share).numpy() for share, weight in points)
+        whole = torch.ones(1, len(analysis.layers), len(contrast.pair), analysis.adapter.n_heads)
+        total = sum(weight * head_slopes(analysis.runner, contrast, at * whole)[0].numpy() for at, weight in points)
         by_region = [np.asarray(total)[:, span].sum(1) for span in regions.spans(contrast.pair)]
         return {"change": np.stack(by_region, axis=-1), "empty": [not span for span in regions.spans(contrast.pair)]}
 

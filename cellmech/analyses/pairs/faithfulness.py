@@ -1,6 +1,6 @@
 """Are some heads enough? The clean run, with every other head's output taken from the corrupt run."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import xarray as xr
@@ -8,6 +8,7 @@ import xarray as xr
 from cellmech.analyses.mapping import Analysis, Measured
 from cellmech.analyses.pairs import sweeping
 from cellmech.analyses.pairs.attribution import Regions
+from cellmech.analyses.pairs.circuit_units import Unit, Units, WholeHeads
 from cellmech.analyses.pairs.sweeping import MIN_GAP
 from cellmech.analyses.upstream import Heads, take_heads
 from cellmech.arguments import MOST_CONTROLS, count
@@ -16,9 +17,8 @@ from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, contrasts
 from cellmech.engine.trace import CACHE, Run
 from cellmech.errors import InputError
-from cellmech.results.heads import matched_random
 from cellmech.results.intervals import estimate
-from cellmech.results.result import Head, Result
+from cellmech.results.result import Result
 from cellmech.tasks.pairs import EncodedPair, Pair
 
 UNABLATED = (
@@ -27,32 +27,33 @@ UNABLATED = (
 )
 
 
-def all_but(analysis: Analysis, heads: Collection[Head]) -> list[Head]:
-    kept = set(heads)
-    return [Head(a, b) for a in analysis.layers for b in analysis.head_axes["head"] if (a, b) not in kept]
-
-
-def keeping(analysis: Analysis, pairs: Sequence[Pair], sets: Sequence[Sequence[Head]]) -> tuple[xr.DataArray, ...]:
-    """Return the faithfulness of each set of heads, as (example, patch), and the examples' weights."""
-    distinct = list(dict.fromkeys(tuple(sorted(heads)) for heads in sets))
-    replaced = [all_but(analysis, heads) for heads in distinct]
+def keeping(
+    analysis: Analysis, units: Units[Unit], pairs: Sequence[Pair], sets: Sequence[Sequence[Unit]]
+) -> tuple[xr.DataArray, ...]:
+    """Return the faithfulness of each set, as (example, patch), and the examples' weights."""
+    distinct = list(dict.fromkeys(tuple(sorted(kept)) for kept in sets))
+    replaced = [units.all_but(kept) for kept in distinct]
 
     def patches(contrast: Contrast) -> list[list[Edit]]:
-        return [contrast.everywhere(heads) for heads in replaced]
+        return [units.patch(contrast, others) for others in replaced]
 
     lost, gap = sweeping.patched_effects(analysis, pairs, patches, distinct)
-    return 1 - lost[:, [distinct.index(tuple(sorted(heads))) for heads in sets]], gap
+    return 1 - lost[:, [distinct.index(tuple(sorted(kept))) for kept in sets]], gap
 
 
-def necessity(analysis: Analysis, pairs: Sequence[Pair], circuit: Sequence[Head]) -> xr.DataArray:
-    """Return the faithfulness that the circuit loses without each of its heads, as (example, patch)."""
-    runner, others = analysis.runner, all_but(analysis, circuit)
+def necessity(
+    analysis: Analysis, units: Units[Unit], pairs: Sequence[Pair], circuit: Sequence[Unit], top: int | None = None
+) -> xr.DataArray:
+    """Return the faithfulness that the circuit loses without each of its first `top` members, or each of them all, as
+    (example, patch).
+    """
+    runner, others, tried = analysis.runner, units.all_but(circuit), circuit[:top]
 
     def measure_one(pair: EncodedPair) -> Measured:
         (contrast,) = contrasts(runner, [pair], "noise")
-        edits, tokens = contrast.everywhere(others), contrast.clean.tokens
+        edits, tokens = units.patch(contrast, others), contrast.clean.tokens
         (alone,) = runner.run([Run(tokens, edits, contrast.clean, CACHE | {"residual"})])
-        without = runner.run([Run(tokens, edits + contrast.everywhere([head]), alone) for head in circuit])
+        without = runner.run([Run(tokens, edits + units.patch(contrast, [unit]), alone) for unit in tried])
         margins = runner.margins([contrast.clean, contrast.corrupt, alone, *without], pair.answer, pair.foil)
         return {"lost": (margins[2] - margins[3:]) / (margins[0] - margins[1])}
 
@@ -62,26 +63,27 @@ def necessity(analysis: Analysis, pairs: Sequence[Pair], circuit: Sequence[Head]
         lambda batch: list(map(measure_one, batch)),
         traces=32,
         name="necessity",
-        key=circuit,
+        key=circuit if top is None else [circuit, top],
     )
-    return records.stack("lost", patch=range(len(circuit))).drop_vars("patch")
+    return records.stack("lost", patch=range(len(tried))).drop_vars("patch")
 
 
-def with_controls(analysis: Analysis, heads: Sequence[Head]) -> dict[str, list[Head]]:
-    """Return the heads, and then random sets with as many in each layer."""
+def with_controls(analysis: Analysis, units: Units[Unit], chosen: Sequence[Unit]) -> dict[str, list[Unit]]:
+    """Return the chosen set, and then its matched random sets."""
     if (controls := analysis.settings["controls"]) < 1:
         raise InputError("Faithfulness needs at least one random set as its control.")
-    seed, n_heads = analysis.settings["seed"], analysis.adapter.n_heads
-    sets = {"chosen": list(heads)}
+    sets = {"chosen": list(chosen)}
     for number in range(count("controls", controls, MOST_CONTROLS)):
-        sets[f"random {number + 1}"] = matched_random(heads, n_heads, (seed, number))
+        sets[f"random {number + 1}"] = units.matched(chosen, (analysis.settings["seed"], number))
     return sets
 
 
-def judge(analysis: Analysis, pairs: Sequence[Pair], heads: Sequence[Head]) -> dict[str, xr.DataArray]:
-    """Estimate the effects of keeping the heads and of removing them, beside random sets and no heads at all."""
-    sets = list(with_controls(analysis, heads).values())
-    kept, gap = keeping(analysis, pairs, [[], *sets, *(all_but(analysis, own) for own in sets)])
+def judge(
+    analysis: Analysis, units: Units[Unit], pairs: Sequence[Pair], chosen: Sequence[Unit]
+) -> dict[str, xr.DataArray]:
+    """Estimate the effects of keeping a set and of removing it, beside random sets and the empty one."""
+    sets = list(with_controls(analysis, units, chosen).values())
+    kept, gap = keeping(analysis, units, pairs, [[], *sets, *map(units.all_but, sets)])
     alone, removed = kept[:, 1 : 1 + len(sets)], 1 - kept[:, 1 + len(sets) :]
     return (
         estimate("faithfulness", alone[:, 0], gap)
@@ -91,6 +93,18 @@ def judge(analysis: Analysis, pairs: Sequence[Pair], heads: Sequence[Head]) -> d
         | estimate("random_removal_cost", removed[:, 1:].mean("patch"), gap)
         | {"weight": gap}
     )
+
+
+def curve(
+    analysis: Analysis, units: Units[Unit], pairs: Sequence[Pair], order: Sequence[Unit], sizes: Sequence[int]
+) -> dict[str, xr.DataArray]:
+    """Estimate the faithfulness of the leading part of `order` at each size, and that of its matched random sets."""
+    sets = [with_controls(analysis, units, order[:size]) for size in sizes]
+    kept, gap = keeping(analysis, units, pairs, [members for own in sets for members in own.values()])
+    by_size = [kept[:, n * len(own) : (n + 1) * len(own)] for n, own in enumerate(sets)]
+    chosen = xr.concat([own[:, 0] for own in by_size], "size").assign_coords(size=sizes)
+    random = xr.concat([own[:, 1:].mean("patch") for own in by_size], "size").assign_coords(size=sizes)
+    return estimate("curve", chosen, gap) | estimate("random_curve", random, gap)
 
 
 def measure_faithfulness(
@@ -116,6 +130,7 @@ def measure_faithfulness(
     Regions.of(analysis, pairs)
     chosen = take_heads(analysis, heads, top, pairs)
     analysis = analysis.with_settings(heads=chosen)
+    units = WholeHeads(analysis)
     return analysis.result(
-        judge(analysis, pairs, chosen), head_sets=with_controls(analysis, chosen), unablated=UNABLATED
+        judge(analysis, units, pairs, chosen), head_sets=with_controls(analysis, units, chosen), unablated=UNABLATED
     )

@@ -13,18 +13,19 @@ _LISTED = 8
 _DRAWN = 40
 
 
-def _curve(result: Result) -> go.Figure:
+def size_curve(result: Result, units: str = "heads") -> go.Figure:
+    """Draws the faithfulness of ever more of the search's units, beside that of random ones."""
     size = len(result.provenance["circuit"])
-    figure = canvas("Faithfulness against size, on held-out pairs", "heads kept", "faithfulness")
-    data = result.data.isel(size=slice(1, None))
-    add_line(figure, data, "curve", "the search's heads", COLOURS[0])
-    add_line(figure, data, "random_curve", "matched random heads", COLOURS[1], "dash")
-    for level, name in ((result.settings["keep"], "asked for"), (float(result.data["empty_faithfulness"]), "no heads")):
+    figure = canvas("Faithfulness against size, on held-out pairs", f"{units} kept", "faithfulness")
+    data = result.data.sel(size=slice(1, None))
+    add_line(figure, data, "curve", f"the search's {units}", COLOURS[0])
+    add_line(figure, data, "random_curve", f"matched random {units}", COLOURS[1], "dash")
+    for name, level in {"asked for": result.settings["keep"], f"no {units}": float(data["empty_faithfulness"])}.items():
         label = {"annotation_text": name, "annotation_position": "top left"}
         figure.add_hline(level, line={"color": GREY, "dash": "dot", "width": 1}, **label)
     if size:
         found, marker = [float(result.data["faithfulness"])], {"size": 13, "symbol": "star", "color": "#111"}
-        figure.add_scatter(x=[size], y=found, mode="markers", marker=marker, name=f"the circuit: {size} heads")
+        figure.add_scatter(x=[size], y=found, mode="markers", marker=marker, name=f"the circuit: {size} {units}")
     return figure.update_xaxes(type="log", dtick=np.log10(2), tickformat=".0f")
 
 
@@ -66,7 +67,7 @@ def _necessities(result: Result, heads: list[Head]) -> go.Figure:
 
 def _circuit_figures(result: Result) -> dict[str, go.Figure]:
     heads = by_score(result.data["necessity"])
-    figures = {"curve": _curve(result)}
+    figures = {"curve": size_curve(result)}
     if heads:
         figures["circuit"] = _places(result, heads)
         figures["necessity"] = _necessities(result, heads)
@@ -96,6 +97,13 @@ def _families_in_words(result: Result, heads: list[Head]) -> str:
     return text
 
 
+def shortfall(result: Result) -> list[str]:
+    """Gives a sentence if the circuit keeps less than was asked for, and otherwise none."""
+    if float(result.data["faithfulness"]) < result.settings["keep"]:
+        return [f"On these held-out pairs that falls short of the {result.settings['keep']:g} asked for."]
+    return []
+
+
 def _circuit_finding(result: Result) -> str:
     notes, heads = result.provenance, by_score(result.data["necessity"])
     sentences = [faithfulness_finding(result)]
@@ -107,8 +115,7 @@ def _circuit_finding(result: Result) -> str:
         ]
         heads = heads[:_DRAWN]
         sentences.append(f"The {len(heads)} most necessary heads begin with {', '.join(map(str, heads[:_LISTED]))}.")
-    if float(result.data["faithfulness"]) < result.settings["keep"]:
-        sentences.append(f"On these held-out pairs that falls short of the {result.settings['keep']:g} asked for.")
+    sentences += shortfall(result)
     if not heads:
         sentences.append("No head is needed: the embeddings and MLPs carry the difference.")
     if heads and notes["families"]:

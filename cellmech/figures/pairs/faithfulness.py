@@ -7,28 +7,33 @@ from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 
 
-def kept_and_removed(result: Result) -> go.Figure:
+def kept_and_removed(result: Result, units: str = "heads") -> go.Figure:
     """Draws what is kept with only the heads, and what is lost without them, beside the controls."""
     kept, lost = "kept, with only them", "lost, without them"
     measures = {
-        "these heads": {kept: "faithfulness", lost: "removal_cost"},
-        "matched random heads": {kept: "random_faithfulness", lost: "random_removal_cost"},
-        "no heads": {kept: "empty_faithfulness"},
+        f"these {units}": {kept: "faithfulness", lost: "removal_cost"},
+        f"matched random {units}": {kept: "random_faithfulness", lost: "random_removal_cost"},
+        f"no {units}": {kept: "empty_faithfulness"},
     }
     sets = {name: side_by_side(result.data, own, "test") for name, own in measures.items()}
     return bars(sets, "value", "Enough, and needed?", "share of the logit difference")
 
 
-def faithfulness_finding(result: Result) -> str:
-    """Says how much of the logit difference the heads keep, and what removing them costs."""
-    data, sets = result.data, result.provenance["head_sets"]
-    total = result.provenance["model"]["layers"] * result.provenance["model"]["heads"]
+def kept_in_words(result: Result, size: int, total: int, units: str) -> str:
+    """Says how much of the logit difference `size` units keep, and what removing them costs."""
+    data = result.data
     return (
-        f"These {len(sets['chosen'])} of {total} heads keep {in_words(data, 'faithfulness')} of the logit difference, "
-        f"where matched random heads keep {in_words(data, 'random_faithfulness')} and no heads keep "
+        f"These {size} of {total} {units} keep {in_words(data, 'faithfulness')} of the logit difference, "
+        f"where matched random {units} keep {in_words(data, 'random_faithfulness')} and no {units} keep "
         f"{in_words(data, 'empty_faithfulness')}. Removing them costs {in_words(data, 'removal_cost')}."
-        f"{shared_heads(sets.values())}"
     )
+
+
+def faithfulness_finding(result: Result) -> str:
+    """Says that of a set of heads, with a caveat if its controls overlap it."""
+    sets, model = result.provenance["head_sets"], result.provenance["model"]
+    kept = kept_in_words(result, len(sets["chosen"]), model["layers"] * model["heads"], "heads")
+    return kept + shared_heads(sets.values())
 
 
 VIEWS = {
