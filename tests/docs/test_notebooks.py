@@ -7,13 +7,17 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import cellmech as cm
+from cellmech.references.models import COUNTING
+
 FOLDER = Path(__file__).parents[2] / "notebooks"
-# A tiny model for each notebook, and how many figures it must draw at the least.
+# A tiny or a reference model for each notebook, and how many figures it must draw at the least.
 NOTEBOOKS = {
     "1-three-stages": ("llama", 6),
     "2-counting-and-steering": ("llama", 6),
     "3-attention-depth-experts": ("olmoe", 6),
     "4-your-own": ("llama", 1),
+    "5-follow-a-circuit": ("reference:counting", 8),
 }
 
 
@@ -40,7 +44,8 @@ def test_notebook_runs(name, client, folder_of):
     architecture, figures = NOTEBOOKS[name]
     settings = {"CELLMECH_TABLES": os.environ.get("CELLMECH_TABLES", "6")}
     if "CELLMECH_MODEL" not in os.environ:
-        settings |= {"CELLMECH_MODEL": folder_of(architecture), "CELLMECH_DTYPE": "float32"}
+        model = architecture if architecture.startswith("reference:") else folder_of(architecture)
+        settings |= {"CELLMECH_MODEL": model, "CELLMECH_DTYPE": "float32"}
         # Random weights barely tell a pair's prompts apart.
         settings["CELLMECH_MIN_GAP"] = "0"
     client.nb = read(name)
@@ -53,3 +58,13 @@ def test_notebook_runs(name, client, folder_of):
     # An error while displaying a value does not fail its cell.
     assert not [output.evalue for output in outputs if output.output_type == "error"]
     assert sum("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs) >= figures
+    if settings.get("CELLMECH_MODEL") == "reference:counting":
+        assert_follows_the_wiring("".join(output.get("text", "") for output in outputs))
+
+
+def assert_follows_the_wiring(printed):
+    head = {name: cm.Head(*place) for name, place in COUNTING.heads.items()}
+    assert f"{head['row locator']} feeds the movers' queries: 1.00" in printed
+    assert f"{head['row gatherer']} feeds those heads' queries: 1.00" in printed
+    assert f"{head['row reader']} writes at the row's name: 1.00" in printed
+    assert "The trail's 6 heads keep 1.00" in printed and "6 of the trail's heads are in the circuit" in printed
