@@ -90,10 +90,12 @@ def main():
     parser.add_argument("--sample", type=int, default=4, help="cells of a table that TransformerLens is timed on")
     parser.add_argument("--sites", nargs="+", choices=SITES, default=["resid_pre", "mlp_out"])
     arguments = parser.parse_args()
-    print(f"GPT-2 and SmolLM2-135M-Instruct, float32, {torch.get_num_threads()} threads\n")
+    print(f"GPT-2 and SmolLM2-135M-Instruct, float32, {torch.get_num_threads()} threads.")
+    size, early = arguments.size, arguments.early_size
+    print(f"Tables: {size} x {size} if late; {early} x {early}, at one layer in {arguments.every}, if early.\n")
     comparisons = "Against TransformerLens", "Over the floor", "Largest difference"
     row("Pair", "Site", "Tokens", "Cells", "cellmech", *comparisons, header=True)
-    for case in cases(arguments.size, arguments.early_size):
+    for case in cases(size, early):
         # Each patch in a table's headers changes nearly the whole prompt, so that sweep grows with its length squared.
         every = arguments.every if case.name == "table, differs early" else 1
         layers = range(every // 2, case.model.cfg.n_layers, every)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import signature
 
 import torch
 from jaxtyping import Float
@@ -29,12 +30,20 @@ class Metric:
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name and callable(self.function)):
             raise InputError('A metric needs a name and then a function, as in cm.Metric("entropy", function).')
+        try:
+            signature(self.function).bind("logits", "pair")
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The metric {self.name!r} must take two arguments; write it as f(logits, pair)."
+            ) from None
 
 
 def _checked(metric: Metric, logits: Logits, pair: EncodedPair) -> Scores:
     scores = metric.function(logits, pair)
     if not isinstance(scores, Tensor) or scores.shape != (len(logits),):
-        found = f"the shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
+        found = (
+            f"the shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"the type {type(scores).__name__}"
+        )
         raise InputError(
             f"The metric {metric.name!r} returned {found} for logits of the shape {tuple(logits.shape)}; "
             f"return a tensor of the shape {(len(logits),)}, with one number for each run."

@@ -1,13 +1,17 @@
 """Edits and recordings at every site, and the traps among them."""
 
+from operator import length_hint
+from unittest import mock
+
 import pytest
 import tiny
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import cellmech as cm
+from cellmech.engine import sweeps
 from cellmech.engine.backends.models import adapter_for
 from cellmech.engine.checking import packing_problem
 from cellmech.engine.edits import Edit, edit_residual, replace
@@ -85,6 +89,23 @@ def test_any_edits_in_one_row_match_plain_passes(llama, planned):
     assert_close(runner.logits(fast), runner.logits(slow), **CLOSE)
     for one, other in zip(fast, slow, strict=True):
         assert_close(one.buffers, other.buffers, **CLOSE)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.sampled_from([None, 0, 1, 2])), max_size=12), st.integers(1, 9))
+@settings(max_examples=15)
+def test_patches_of_several_pairs_are_scored_in_order_as_each_row_ends(llama, planned, row_tokens):
+    runner = Runner(llama)
+    texts = [cm.Pair.from_text("| a | b", other, " |", "\n") for other in ("| a | c", "| d | b")]
+    runs = sweeps.contrasts(runner, [cm.show_regions(llama, pair) for pair in texts])
+    patches = [(runs[at], [] if layer is None else runs[at].head_patches(layer)[0]) for at, layer in planned]
+    expected = [float(sweeps.sweep(runner, [run], [[edits]])[0]) for run, edits in patches]
+    runner.budget.row_tokens, waiting, found = row_tokens, iter(patches), []
+    with mock.patch.object(sweeps, "SCORED_TOGETHER", 2):
+        for score in sweeps.scored_together(runner, waiting, "logit-diff"):
+            taken = patches[len(found) : len(patches) - length_hint(waiting)]
+            assert sum(bool(edits) for _, edits in taken) <= row_tokens + 1
+            found.append(score)
+    assert found == pytest.approx(expected, abs=1e-4)
 
 
 @on_both_paths

@@ -104,7 +104,7 @@ def test_latent_attention_is_patched_by_its_true_heads(model_of):
         fast = sweep(model, pair, site, layers=[1])
         with model.hooks(fwd_hooks=[("blocks.0.hook_resid_pre", lambda x, hook: x)]), pytest.warns(match="hooks"):
             slow = sweep(model, pair, site, layers=[1])
-        assert fast.data.sizes["head"] == 4
+        assert fast.data.sizes["head"] == 4 and fast.provenance["engine"] == "packed"
         assert_allclose(fast.data["metric"], slow.data["metric"], atol=1e-4)
     with pytest.raises(NoExamplesError, match="q cannot move to another position"):
         sweep(model, text_pair(model, corrupt="| a | e | f | c | d"), "q")
@@ -226,6 +226,11 @@ def test_gaps_of_both_signs_are_warned_of(llama):
 def test_bad_input_is_refused(llama, options, message):
     with pytest.raises(InputError, match=message):
         sweep(llama, text_pair(llama), **{"site": "z"} | options)
+
+
+def test_a_metric_of_the_logits_alone_is_refused_before_any_run():
+    with pytest.raises(InputError, match=r"f\(logits, pair\)"):
+        cm.Metric("first", lambda logits: logits[:, 0])
 
 
 def test_what_needs_equal_lengths_says_so(llama):

@@ -53,7 +53,7 @@ def _strongest_heads(result: Result, data: xr.Dataset) -> go.Figure:
     title = _title(result)
     if len(names) < len(sizes):
         title += f"; the {len(names)} strongest of {len(sizes)} heads"
-    return region_heatmap(rows, "effect", title, y="head")
+    return region_heatmap(rows, "effect", title, y="head").update_yaxes(title_text="")
 
 
 def _by_head(result: Result, data: xr.Dataset, title: str) -> go.Figure:
