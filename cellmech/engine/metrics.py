@@ -33,17 +33,13 @@ class Metric:
         try:
             signature(self.function).bind("logits", "pair")
         except (TypeError, ValueError):
-            raise InputError(
-                f"The metric {self.name!r} must take two arguments; write it as f(logits, pair)."
-            ) from None
+            raise InputError(f"The metric {self.name!r} needs two arguments; write it as f(logits, pair).") from None
 
 
 def _checked(metric: Metric, logits: Logits, pair: EncodedPair) -> Scores:
     scores = metric.function(logits, pair)
     if not isinstance(scores, Tensor) or scores.shape != (len(logits),):
-        found = (
-            f"the shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"the type {type(scores).__name__}"
-        )
+        found = f"the shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"type {type(scores).__name__}"
         raise InputError(
             f"The metric {metric.name!r} returned {found} for logits of the shape {tuple(logits.shape)}; "
             f"return a tensor of the shape {(len(logits),)}, with one number for each run."
