@@ -31,7 +31,7 @@ _LOOKS = {
     "form": _Look("≈", "#bfdff2", "right, in another form"),
     "row": _Look("↕\ufe0e", "#f7b98c", "from another row"),
     "column": _Look("↔\ufe0e", "#e9b6d3", "from another column"),
-    "either": _Look("+", "#d5c3ee", "from another row or column"),
+    "either": _Look("?", "#d5c3ee", "from another row or column"),
     "wrong": _Look("✗", "#f2a09a", "wrong in another way"),
     "unclear": _Look("…", "#fbeaa5", "too much or too little said"),
     "unasked": _Look("·", "#f3f3f3", "not asked"),
