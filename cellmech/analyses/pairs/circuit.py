@@ -64,7 +64,7 @@ def find_circuit(
 ) -> Result: ...
 
 
-def find_circuit(
+def find_circuit(  # type: ignore[misc]  # The overloads leave the other options to this signature.
     model: Model,
     pairs: Sequence[Pair],
     keep: float = 0.8,
@@ -77,7 +77,7 @@ def find_circuit(
     min_gap: float = MIN_GAP,
     seed: int = 0,
     memory: int | None = None,
-) -> Any:
+) -> Result:
     """Find a small set of heads that keeps `keep` of the clean-minus-corrupt logit difference, when every other head
     has its output from the corrupt run. Half of the pairs choose the set, and the other half measure it: all that
     `measure_faithfulness` gives, the `curve` of faithfulness by size, and each member's `necessity`.

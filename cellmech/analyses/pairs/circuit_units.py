@@ -1,7 +1,6 @@
 """What a circuit is made of: whole heads, or nodes, which are heads at regions."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -68,7 +67,7 @@ class Nodes(Units[Node]):
     """These are the nodes that can have an effect in at least one of some pairs.
 
     Before the first token in which the prompts differ, both runs are the same. And only the last token reads the last
-    layer's heads. `names` has the regions that are left, in their average order in the prompts.
+    layer's heads. `names` has the regions that are left.
     """
 
     def __init__(self, analysis: Analysis, pairs: Sequence[Pair], regions: Regions) -> None:
@@ -80,18 +79,17 @@ class Nodes(Units[Node]):
         self._regions, self._n_heads = regions, analysis.adapter.n_heads
         self._column = {number: column for column, number in enumerate(regions.names)}
         self.shape = len(analysis.layers), self._n_heads, len(regions.names)
-        starts, ending = defaultdict(list), set()
+        differing, ending = set(), set()
         for pair in pairs:
             with suppress(Excluded):
                 encoded = pair.encode(analysis.encoder)
-                for number, span in self._differing(encoded).items():
-                    starts[number].append(span.start / len(encoded))
-                    if span.stop == len(encoded):
-                        ending.add(number)
-        self.names = {number: regions.names[number] for number in sorted(starts, key=lambda n: np.mean(starts[n]))}
+                spans = self._differing(encoded)
+                differing.update(spans)
+                ending.update(number for number, span in spans.items() if span.stop == len(encoded))
+        self.names = {number: regions.names[number] for number in sorted(differing)}
         self.every = []
         for layer in analysis.layers:
-            numbers = sorted(ending if layer == analysis.layers[-1] else starts)
+            numbers = sorted(ending if layer == analysis.layers[-1] else differing)
             self.every += [Node(layer, head, number) for head in range(self._n_heads) for number in numbers]
 
     def spans(self, pair: EncodedPair) -> dict[int, range]:

@@ -15,7 +15,7 @@ from cellmech.arguments import MOST_CONTROLS, count
 from cellmech.engine.backends.adapter import Model
 from cellmech.engine.edits import Edit
 from cellmech.engine.sweeps import Contrast, contrasts
-from cellmech.engine.trace import CACHE, Run
+from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Result
@@ -53,7 +53,7 @@ def necessity(
         (contrast,) = contrasts(runner, [pair], "noise")
         edits, tokens = units.patch(contrast, others), contrast.clean.tokens
         (alone,) = runner.run([Run(tokens, edits, contrast.clean, CACHE | {"residual"})])
-        without = runner.run([Run(tokens, edits + units.patch(contrast, [unit]), alone) for unit in tried])
+        without: list[Trace] = runner.run([Run(tokens, edits + units.patch(contrast, [one]), alone) for one in tried])
         margins = runner.margins([contrast.clean, contrast.corrupt, alone, *without], pair.answer, pair.foil)
         return {"lost": (margins[2] - margins[3:]) / (margins[0] - margins[1])}
 
@@ -82,7 +82,7 @@ def judge(
     analysis: Analysis, units: Units[Unit], pairs: Sequence[Pair], chosen: Sequence[Unit]
 ) -> dict[str, xr.DataArray]:
     """Estimate the effects of keeping a set and of removing it, beside random sets and the empty one."""
-    sets = list(with_controls(analysis, units, chosen).values())
+    sets: list[list[Unit]] = list(with_controls(analysis, units, chosen).values())
     kept, gap = keeping(analysis, units, pairs, [[], *sets, *map(units.all_but, sets)])
     alone, removed = kept[:, 1 : 1 + len(sets)], 1 - kept[:, 1 + len(sets) :]
     return (
@@ -99,7 +99,7 @@ def curve(
     analysis: Analysis, units: Units[Unit], pairs: Sequence[Pair], order: Sequence[Unit], sizes: Sequence[int]
 ) -> dict[str, xr.DataArray]:
     """Estimate the faithfulness of the leading part of `order` at each size, and that of its matched random sets."""
-    sets = [with_controls(analysis, units, order[:size]) for size in sizes]
+    sets: list[dict[str, list[Unit]]] = [with_controls(analysis, units, order[:size]) for size in sizes]
     kept, gap = keeping(analysis, units, pairs, [members for own in sets for members in own.values()])
     by_size = [kept[:, n * len(own) : (n + 1) * len(own)] for n, own in enumerate(sets)]
     chosen = xr.concat([own[:, 0] for own in by_size], "size").assign_coords(size=sizes)

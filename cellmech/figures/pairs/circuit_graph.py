@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, cycle
 from textwrap import wrap
 
 import numpy as np
@@ -25,6 +25,8 @@ _ROW, _LOW_ROW, _BOX = 42, 15, 18
 _COUNT = 0.55
 # A box's ports lie this share of the figure's width apart.
 _PORT_GAP = 0.012
+# A lane with named nodes in more layers than this is widened, so that its edges do not all run up one line.
+_MOST_STACKED, _SPARE = 4, 3
 _MOST_LEVEL_LABELS = 6
 _LEAST_DRAWN = 0.01
 
@@ -49,10 +51,11 @@ def _lay_out(result: Result, named: list[Node], others: Counter[tuple[int, int]]
     rows = [_ROW if layer in busy else _LOW_ROW for layer in layers] + [_ROW]
     heights = [top - row / 2 for top, row in zip(accumulate(rows), rows, strict=True)]
     lanes, centres, left = {}, {}, 0.0
-    for region, _ in result.provenance["regions"]:
+    for region, _ in sorted(result.provenance["regions"]):
         cells = [sorted(node for node in named if (node.layer, node.region) == (layer, region)) for layer in layers]
-        room, counted = max(map(len, cells)), any(others[layer, region] for layer in layers)
-        for node, across in _side_by_side(cells):
+        spare = _SPARE if sum(map(bool, cells)) > _MOST_STACKED else 0
+        room, counted = max(map(len, cells)) + spare, any(others[layer, region] for layer in layers)
+        for node, across in _side_by_side(cells, room if spare else 0):
             centres[str(node)] = left + room / 2 + across, heights[node.layer]
         if width := room + _COUNT * counted:
             lanes[region], left = (left, left + width), left + width
@@ -61,9 +64,13 @@ def _lay_out(result: Result, named: list[Node], others: Counter[tuple[int, int]]
     return _Layout(lanes, heights, centres)
 
 
-def _side_by_side(cells: list[list[Node]]) -> list[tuple[Node, float]]:
-    """Gives each node its distance from the middle of its cell."""
-    return [(node, place - (len(cell) - 1) / 2) for cell in cells for place, node in enumerate(cell)]
+def _side_by_side(cells: list[list[Node]], room: int) -> list[tuple[Node, float]]:
+    """Gives each node its distance from the middle of its lane. Cells are staggered within any `room` to spare."""
+    placed = []
+    for cell, side in zip(filter(None, cells), cycle((0.3, -1, 1, -0.3, 0.7, -0.7))):
+        middle = side * max(0, room - len(cell)) / 2
+        placed += [(node, middle + place - (len(cell) - 1) / 2) for place, node in enumerate(cell)]
+    return placed
 
 
 def _add_lanes(figure: go.Figure, result: Result, layout: _Layout) -> None:
