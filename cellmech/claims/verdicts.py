@@ -69,7 +69,7 @@ class Claim:
         if own.outcome == "inconclusive":
             # What stopped the checks from running is the first thing to say.
             obstacles.insert(len(obstacles) if own.checks else 0, own)
-        verdict = replace(obstacles[0], checks=own.checks)
+        verdict = replace(obstacles[0], checks=own.checks, sources=own.sources)
         if verdict.outlook is None:
             return verdict
         # The first obstacle that no number of tables removes is the one to name, so the gate goes first.
@@ -83,9 +83,10 @@ class Claim:
             checks = self.checks(cast(Evidence, watched))
         except (InconclusiveError, NoExamplesError, NotApplicableError) as error:
             return self._stopped_by(error, evidence, watched, "even the estimate does not meet that condition")
-        if (outcome := combine(checks)) != "inconclusive":
-            return Verdict(self, outcome, checks)
-        return Verdict(self, outcome, checks, "a check is undecided", outlook=of_checks(checks, watched))
+        verdict = Verdict(self, combine(checks), checks, sources=tuple(watched.read))
+        if verdict.outcome != "inconclusive":
+            return verdict
+        return replace(verdict, reason="a check is undecided", outlook=of_checks(checks, watched))
 
     def _gated(self, evidence: Evidence) -> "Verdict | None":
         """Gives the verdict that the gate forces, if it forces one."""
@@ -165,6 +166,8 @@ class Verdict:
     """The command that runs what is missing, if the evidence is a study's folder."""
     outlook: Outlook | None = None
     """Whether more tables could decide a claim that was measured and is inconclusive."""
+    sources: tuple[str, ...] = ()
+    """The analyses whose results its checks read."""
 
     @property
     def status(self) -> Status:

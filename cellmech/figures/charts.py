@@ -1,9 +1,9 @@
 """The chart types that all figures are made of, in one style that suits colour-blind readers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
@@ -23,15 +23,25 @@ ENDS = ("", "_low", "_high")
 ASIDE = "aside"
 
 
+class Caption(NamedTuple):
+    """What to look at in a figure, and what it shows for one result."""
+
+    look: str
+    shows: str
+
+
 @dataclass(frozen=True)
 class View:
     """Says how one kind of result is shown: its figures, main one first; how to read them; and one or two sentences
     on what was measured.
+
+    `captions` gives the figures their captions, by name. A main figure with none takes `reading` and `finding`.
     """
 
     figures: Callable[[Result], dict[str, go.Figure]]
     reading: str
     finding: Callable[[Result], str]
+    captions: Callable[[Result], dict[str, Caption]] = lambda result: {}
 
 
 def literal(text: object) -> str:
@@ -185,6 +195,16 @@ def layer_span(layers: range) -> str:
     if len(layers) == 1:
         return f"layer {layers[0]}"
     return f"layers {layers[0]}–{layers[-1]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listing(items: Sequence[object]) -> str:
+    """Joins items as a sentence does: "a, b and c"."""
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def by_label(data: xr.Dataset, dim: str) -> dict[str, xr.Dataset]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from html import unescape
 
+import numpy as np
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import COLOURS, ENDS, bars, in_percent, literal
+from cellmech.figures.charts import COLOURS, ENDS, Caption, bars, in_percent, literal
 from cellmech.results.saved_run import Evidence
 
 Runs = Mapping[str, Evidence]
@@ -33,6 +35,27 @@ def _by_run(
     for index, name in enumerate(runs):
         figure.update_traces(marker_color=COLOURS[index % len(COLOURS)], selector={"name": literal(name)})
     return [in_percent(figure).update_layout(showlegend=True, height=360, legend={"orientation": "h", "y": -0.15})]
+
+
+def caption(figure: go.Figure) -> Caption:
+    """Names each bar of one of these charts whose whisker lies wholly above those of all the other runs."""
+    look = "Compare the bars within a group. Whiskers are 95% intervals, and where they overlap the order is unsure."
+    groups: dict[str, list[tuple[float, float, str]]] = {}
+    for bar in figure.data:
+        lows, highs = np.subtract(bar.y, bar.error_y.arrayminus), np.add(bar.y, bar.error_y.array)
+        for label, low, high in zip(bar.x, lows, highs, strict=True):
+            groups.setdefault(unescape(label), []).append((low, high, unescape(bar.name)))
+    if len(figure.data) == 1:
+        return Caption(look, f"Only {unescape(figure.data[0].name)} has this result.")
+    leads = [
+        f"{label}, {name}"
+        for label, own in groups.items()
+        for low, _, name in own
+        if len(own) > 1 and all(low > high for _, high, other in own if other != name)
+    ]
+    if not leads:
+        return Caption(look, "In no group does one run's interval lie above all the others'.")
+    return Caption(look, f"One run's interval lies above all the others' in these groups: {'; '.join(leads)}.")
 
 
 def _joined(data: xr.Dataset, measure: str, outer: str, inner: str) -> xr.Dataset:
@@ -82,7 +105,7 @@ def _depth(runs: Runs) -> list[go.Figure]:
 COMPARISONS = {
     "accuracy": Comparison(
         "Accuracy",
-        "Whiskers are 95% intervals over tables. The bars compare models only if their runs asked the same questions.",
+        "The bars compare models only if their runs asked the same questions.",
         _accuracy,
     ),
     "masking": Comparison(

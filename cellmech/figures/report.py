@@ -1,71 +1,80 @@
 """The report of one study, or of several side by side."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-import plotly.graph_objects as go
-
 from cellmech.claims.checks import UnmetError
 from cellmech.claims.registry import PAPERS, judge_all
-from cellmech.claims.verdicts import Status, Verdict, lookup_gate, tally
+from cellmech.claims.summary import Summary, stages_of, summarise
+from cellmech.claims.verdicts import Status, Verdict, lookup_gate
 from cellmech.errors import InconclusiveError
 from cellmech.figures import comparison, overview
+from cellmech.figures.answers import QUESTIONS, SOURCES, Answer, answers
+from cellmech.figures.captions import has_enough_tables
+from cellmech.figures.charts import Caption, counted, listing
+from cellmech.figures.glance import Glance, glance
 from cellmech.figures.lookups.mechanism import table_interventions
 from cellmech.figures.pages import render_page
+from cellmech.figures.plates import Plate, plate
 from cellmech.figures.registry import view
+from cellmech.figures.topics import analyses_by_question, claims_by_question
 from cellmech.results.commands import study_command
-from cellmech.results.mechanism import study_findings
+from cellmech.results.intervals import FEWEST_TABLES
 from cellmech.results.result import Result
 from cellmech.results.saved_run import OLDER_RULES, SavedRun
 
-# What a comparison overlays: analysis, measure, title, axis label, and the cell of the other dimensions.
-OVERLAYS: list[tuple[str, str, str, str, dict[str, Any]]] = [
-    ("attention-dynamics", "ratio", "Attention to the table", "share of attention", {"segment": "table"}),
-    (
-        "chain-of-thought",
-        "ratio",
-        "Attention to the table while reasoning",
-        "share of attention",
-        {"style": "chain of thought", "steps": "all tokens"},
-    ),
-    ("chain-of-thought", "gain", "What reasoning adds to it", "share of attention", {"steps": "all tokens"}),
-    ("attention-dynamics", "entropy", "Entropy of attention within the table", "nats", {}),
-    ("effective-depth", "top_overlap", "Top-5 tokens shared with the output", "share", {"task": "tables"}),
-    ("stages-column-swap", "effect", "Swap map: the target cell", "effect", {"region": 10}),
-    ("stages-column-swap", "end_effect", "Swap map: the last token", "effect", {"part": "last token"}),
-    (
-        "probes-markdown",
-        "r2",
-        "Column probes on delimiters",
-        "R²",
-        {"token": "delimiter", "axis": "column", "target": "index"},
-    ),
-]
+# The settings by which two runs of one model are told apart, where one of them does.
+_TELLING = {"values": "{} values", "format": "{}", "preset": "{} preset", "seed": "seed {}"}
+# Runs that differ in any of these were asked different questions.
+_TASK = {"values": "values", "format": "format", "rows": "size", "columns": "size", "chat": "prompts", "files": "source"}
+_UNJUDGED = ("not run", "not applicable")
 
 
 @dataclass(frozen=True)
 class Section:
     name: str
     title: str
+    plates: Sequence[Plate] = field(default_factory=list)
     finding: str = ""
     reading: str = ""
-    figures: Sequence[go.Figure] = field(default_factory=list)
+    caution: str = ""
     footnote: str = ""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """All that a page says of one run, apart from its figures."""
+
+    name: str
+    run: SavedRun
+    about: str
+    summary: Summary
+    answers: Mapping[str, Answer]
+    glance: Glance | None
+    verdicts: Mapping[str, Verdict]
+    warnings: Sequence[str]
+    notes: Sequence[str]
+    command: str | None
 
 
 def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
     """Draws one result as a section. `entry` is what the study's manifest says of it."""
     shown = view(result)
+    figures, own = shown.figures(result), shown.captions(result)
+    main, whole = next(iter(figures)), Caption(shown.reading, shown.finding(result))
+    plates = [plate(figure, ({main: whole} | own).get(key)) for key, figure in figures.items()]
     notes = " ".join([entry["note"], *result.refused.values()])
-    footnote = f"{notes} {result.counts()}. Saved as results/{name}.nc.".strip()
+    few = result.measures and "table" in result.data.coords and not has_enough_tables(result.data)
     return Section(
         name,
         entry["title"],
-        shown.finding(result),
-        shown.reading,
-        [*shown.figures(result).values()],
-        footnote,
+        plates,
+        whole.shows if main in own else "",
+        whole.look if main in own else "",
+        f"This rests on fewer than {FEWEST_TABLES} tables, so do not trust its intervals." if few else "",
+        f"{notes} {result.counts()}. Saved as results/{name}.nc.".strip(),
     )
 
 
@@ -73,7 +82,7 @@ def _about(run: SavedRun) -> str:
     """Describes a run's model and tables in two sentences."""
     model, settings = run.manifest["model"], run.manifest["settings"]
     revision = f" at {model['revision'][:7]}" if model["revision"] else ""
-    size = " and ".join(f"{settings[axis][0]}–{settings[axis][1]} {axis}" for axis in ("rows", "columns"))
+    size = " and ".join(f"{'–'.join(map(str, sorted(set(settings[axis]))))} {axis}" for axis in ("rows", "columns"))
     source = (
         f"cut from {', '.join(settings['files'])}"
         if settings["files"]
@@ -86,66 +95,86 @@ def _about(run: SavedRun) -> str:
     )
 
 
-def _findings(run: SavedRun) -> list[str]:
-    """Says how the model finds a cell: what the question carries, and what the table's cells depend on."""
-    results = dict(run.finished())
-    findings = study_findings(results)
-    if findings and "noise" in results:
-        findings += table_interventions(results["noise"])
-    return findings
+def _with_status(run: SavedRun, *statuses: str) -> list[dict[str, Any]]:
+    return [entry for entry in run.manifest["analyses"].values() if entry["status"] in statuses]
 
 
 def _warnings(run: SavedRun) -> list[str]:
-    """Lists what a reader must know before trusting a run's figures."""
+    """Lists what a reader must know before trusting the answers."""
     warnings = []
-    if run.has_older_rules:
-        warnings.append(f"{OLDER_RULES} To bring it up to date, run: {study_command(run, claim='all')}")
     try:
         lookup_gate(run)
     except UnmetError as reason:
-        warnings.append(f"Warning: {reason}. The figures below may not describe a working circuit.")
+        warnings.append(f"Warning: {reason}. The other findings may not describe a working circuit.")
     except InconclusiveError as reason:
         warnings.append(f"Whether this model can do the task is unknown: {reason}.")
-    analyses = run.manifest["analyses"].values()
-    for entry in analyses:
-        if entry["status"] in ("failed", "skipped"):
-            warnings.append(f"{entry['title']}: {entry['status']}. {entry['message']}")
-    if waiting := [entry["title"] for entry in analyses if entry["status"] == "waiting"]:
-        warnings.append(f"{len(waiting)} analyses have not finished yet. The next is “{waiting[0]}”.")
-    return warnings + run.manifest.get("notices", [])
+    if waiting := _with_status(run, "waiting"):
+        total = len(run.manifest["analyses"])
+        warnings.append(
+            f"This study is not finished: {total - len(waiting)} of {total} analyses have ended, and the next is "
+            f"“{waiting[0]['title']}”. While it runs, reload this page to see more."
+        )
+    return warnings + [f"{entry['title']}: failed. {entry['message']}" for entry in _with_status(run, "failed")]
 
 
-def _verdict_rows(verdicts: Sequence[Sequence[Verdict]]) -> list[tuple[Verdict, ...]]:
-    """Gives each claim a row with its verdict in every run, and puts the claims that hold first."""
-    order = get_args(Status)
-    return sorted(zip(*verdicts, strict=True), key=lambda row: min(order.index(verdict.status) for verdict in row))
+def _notes(run: SavedRun) -> list[str]:
+    """Lists what else bears on the answers: the test of the table's side, the run's age, and its notices."""
+    notes = table_interventions(noise) if (noise := run.get("noise")) else []
+    if run.has_older_rules:
+        notes.append(f"{OLDER_RULES} To bring it up to date, run: {study_command(run, claim='all')}")
+    return notes + run.manifest.get("notices", [])
 
 
-def _not_run(row: Sequence[Verdict]) -> bool:
-    return all(verdict.status == "not run" for verdict in row)
+def _subject(name: str, run: SavedRun) -> Subject:
+    summary = summarise(run)
+    return Subject(
+        name,
+        run,
+        _about(run),
+        summary,
+        answers(run, summary),
+        glance(run, summary),
+        {verdict.claim.name: verdict for verdict in judge_all(run)},
+        _warnings(run),
+        _notes(run),
+        study_command(run, claim="all"),
+    )
 
 
-def _page(runs: dict[str, SavedRun], sections: Sequence[Section]) -> str:
-    verdicts = [judge_all(run) for run in runs.values()]
-    findings, tallies, warnings = [], [], []
-    for (name, run), own in zip(runs.items(), verdicts, strict=True):
-        prefix = f"{name}: " if len(runs) > 1 else ""
-        findings += [prefix + text for text in _findings(run)]
-        tallies.append(prefix + tally(own))
-        warnings += [prefix + text for text in _warnings(run)]
-    rows = _verdict_rows(verdicts)
+def _tally(verdicts: Sequence[Verdict]) -> list[tuple[Status, int]]:
+    """Counts the verdicts of each status that occurs, in a fixed order."""
+    counts = Counter(verdict.status for verdict in verdicts)
+    return [(status, counts[status]) for status in get_args(Status) if counts[status]]
+
+
+def _claims(subjects: Sequence[Subject]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Groups by their question the claims that some run has judged, and then the others."""
+    judged: dict[str, list[str]] = {}
+    others: dict[str, list[str]] = {}
+    for question, names in claims_by_question().items():
+        for name in names:
+            unjudged = all(subject.verdicts[name].status in _UNJUDGED for subject in subjects)
+            (others if unjudged else judged).setdefault(question, []).append(name)
+    return judged, others
+
+
+def _page(runs: Mapping[str, SavedRun], evidence: Mapping[str, Sequence[Section]], caution: str = "") -> str:
+    subjects = [_subject(name, run) for name, run in runs.items()]
+    judged, others = _claims(subjects)
     return render_page(
         "report.html",
-        names=list(runs),
-        about=[_about(run) for run in runs.values()],
+        subjects=subjects,
+        title=f"How {listing(list(runs)) if len(runs) < 3 else counted(len(runs), 'model')}",
+        caution=caution,
+        questions=QUESTIONS,
+        sources=SOURCES,
         papers=PAPERS,
-        findings=findings,
-        warnings=warnings,
-        tally=f"Of {len(rows)} claims: {'; '.join(tallies)}.",
-        verdicts=[row for row in rows if not _not_run(row)],
-        not_run=[row for row in rows if _not_run(row)],
-        commands=[study_command(run, claim="all") for run in runs.values()],
-        sections=sections,
+        judged=judged,
+        others=others,
+        evidence=evidence,
+        titles={section.name: section.title for own in evidence.values() for section in own},
+        tally=_tally,
+        without_result=lambda run: _with_status(run, "waiting", "skipped", "not applicable"),
     )
 
 
@@ -155,22 +184,36 @@ def _name(run: SavedRun) -> str:
     return f"{name} at {model['asked_revision']}" if "asked_revision" in model else name
 
 
-def _stages_and_paradigm(run: SavedRun) -> str:
-    return f"{overview.stages_in_words(run)} {overview.paradigm_in_words(run)}".strip()
+def _named(runs: Sequence[SavedRun]) -> dict[str, SavedRun]:
+    """Names runs by their models. Those of one model also get the setting that tells them apart, or their folder."""
+    named = {}
+    for run in runs:
+        name, twins = _name(run), [other for other in runs if _name(other) == _name(run)]
+        telling = [key for key in _TELLING if len({twin.manifest["settings"][key] for twin in twins}) == len(twins)]
+        if len(twins) > 1:
+            mark = _TELLING[telling[0]].format(run.manifest["settings"][telling[0]]) if telling else run.folder
+            name = f"{name} ({mark})"
+        named[name] = run
+    return named
 
 
-def _glance(run: SavedRun) -> Section:
-    """Makes the opening section: the stages, and the map of the head families once any has been ranked."""
-    title, finding = "The circuit at a glance", _stages_and_paradigm(run)
-    circuit = overview.circuit_map(run)
-    beside_the_paper = [overview.stages_by_depth({_name(run): run})] if overview.stages_of(run) else []
-    if not circuit.data:
-        return Section("glance", title, finding, figures=beside_the_paper)
-    reading = (
-        "Each mark is a head that ranks high in one family, and the bands are the stages. Hover for its rank. A hollow "
-        "star has an effect at the last token, but is not shown to be a mover, which also attends to the cell."
-    )
-    return Section("glance", title, finding, reading, [circuit, *beside_the_paper])
+def _unlike_tables(runs: Sequence[SavedRun]) -> str:
+    """Warns if the runs were asked about different kinds of tables."""
+    differing = [word for key, word in _TASK.items() if len({str(run.manifest["settings"][key]) for run in runs}) > 1]
+    if not differing:
+        return ""
+    return f"These runs' tables differ in their {listing(list(dict.fromkeys(differing)))}, and not only the models do."
+
+
+def _overviews(run: SavedRun) -> dict[str, list[Section]]:
+    """Makes the sections that draw on several results, where the run has them."""
+    named, sections = {_name(run): run}, []
+    if stages_of(run):
+        beside = plate(overview.stages_by_depth(named), overview.stages_caption(named))
+        sections.append(Section("depth", "The stages, beside those of CL's models", [beside]))
+    if len((families := overview.circuit_map(run)).data) > 1:
+        sections.append(Section("glance", "The families of heads", [plate(families, overview.circuit_caption(run))]))
+    return {"How does it fit together?": sections} if sections else {}
 
 
 def study_report(run: SavedRun, drawn: dict[str, Section] | None = None) -> str:
@@ -179,35 +222,27 @@ def study_report(run: SavedRun, drawn: dict[str, Section] | None = None) -> str:
     `drawn` keeps sections between calls, for a report that is rewritten as its study goes.
     """
     drawn = {} if drawn is None else drawn
-    for name, result in run.finished():
-        if name not in drawn:
-            drawn[name] = result_section(name, run.manifest["analyses"][name], result)
-    sections = [drawn[name] for name, _ in run.finished()]
-    return _page({_name(run): run}, [_glance(run), *sections])
+    finished = dict(run.finished())
+    for name in finished.keys() - drawn.keys():
+        drawn[name] = result_section(name, run.manifest["analyses"][name], finished[name])
+    evidence = {question: [drawn[name] for name in own] for question, own in analyses_by_question(finished).items()}
+    return _page({_name(run): run}, evidence | _overviews(run))
 
 
 def comparison_report(runs: Sequence[SavedRun]) -> str:
     """Writes an HTML page that sets several studies side by side."""
-    names = [_name(run) for run in runs]
-    if len(set(names)) < len(names):
-        names = [f"{name} ({run.folder})" for name, run in zip(names, runs, strict=True)]
-    named = dict(zip(names, runs, strict=True))
+    named = _named(runs)
+    by_depth = [(overview.stages_by_depth(named), overview.stages_caption(named)), *overview.overlays(named)]
     reading = "Depth is a layer's number divided by the model's count of layers, so models of any size line up."
-    overlays = [overview.overlay(named, *plot, **cell) for *plot, cell in OVERLAYS]
-    sections = [
-        Section(
-            "depth",
-            "By relative depth",
-            "",
-            reading,
-            [overview.stages_by_depth(named), *filter(None, overlays)],
-        )
-    ]
+    sections = [Section("depth", "By relative depth", [plate(*one) for one in by_depth], reading=reading)]
     for name, compared in comparison.COMPARISONS.items():
         if figures := compared.figures(named):
-            sections.append(Section(name, compared.title, reading=compared.reading, figures=figures))
-    for index, (name, run) in enumerate(named.items()):
-        sections.append(
-            Section(f"glance-{index}", name, _stages_and_paradigm(run), figures=[overview.circuit_map(run)])
-        )
-    return _page(named, sections)
+            plates = [plate(figure, comparison.caption(figure)) for figure in figures]
+            sections.append(Section(f"compared-{name}", compared.title, plates, reading=compared.reading))
+    maps = [
+        Section(f"glance-{index}", name, [plate(families, overview.circuit_caption(run))])
+        for index, (name, run) in enumerate(named.items())
+        if len((families := overview.circuit_map(run)).data) > 1
+    ]
+    evidence = {"How do the models differ?": sections, "Where are each model's heads?": maps}
+    return _page(named, {question: own for question, own in evidence.items() if own}, _unlike_tables(runs))
