@@ -8,7 +8,7 @@ from cellmech.claims.checks import UnmetError
 from cellmech.claims.verdicts import lookup_gate
 from cellmech.errors import InconclusiveError, NotApplicableError
 from cellmech.results.heads import movers
-from cellmech.results.intervals import FEWEST_TABLES, Interval, count_tables, stored_interval
+from cellmech.results.intervals import FEWEST_TABLES, Interval, count_tables, interval, stored_interval
 from cellmech.results.mechanism import LAST_TOKEN, dissenting_finding
 from cellmech.results.result import Head, Ranking, Result
 from cellmech.results.saved_run import Evidence
@@ -98,9 +98,12 @@ def _beats_chance(evidence: Evidence) -> bool | None:
 def _accuracy(result: Result, evidence: Evidence) -> Accuracy:
     data = result.data if "group" in result.data.dims else result.data.expand_dims(group=["all"])
     own = data.isel(group=0)
+    # These are measured again, as the gate does, since the first release stored no width where all answers agree.
+    right = data["accuracy_by_example"]
+    by_values = {str(name): interval(right.sel(group=name), share=True) for name in data["group"].to_numpy()}
     return Accuracy(
-        stored_interval(own, "accuracy"),
-        _by_label(data, "accuracy", "group"),
+        next(iter(by_values.values())),
+        by_values,
         {name: share.value for name, share in _by_label(own, "share", "answer_class").items()},
         float(own["chance"]),
         count_tables(own["accuracy_by_example"]),

@@ -71,7 +71,7 @@ def _ability(accuracy: Accuracy) -> str:
     if not accuracy.beats_chance:
         return "No. It misses most cells." if accuracy.exact.high < 0.5 else "It is not shown to beat guessing."
     if accuracy.exact.low > 0.5:
-        return "Yes, in most tables."
+        return "Yes, nearly always." if accuracy.exact.low > 0.9 else "Yes, most of the time."
     return "Only sometimes." if accuracy.exact.high < 0.5 else "Yes, more often than by guessing."
 
 
@@ -94,12 +94,13 @@ def _mechanism(axis: Axis, found: Mechanism) -> Answer:
         detail = f"On all {found.tables} tables the last token holds no address before it holds the answer."
         return Answer(question, "It is unclear.", "unclear", detail)
     position, name = (percent(found.shares[outcome]) for outcome in ADDRESSES)
-    detail = f"Patched at layer {found.layer}, {position} of {found.tables} answers follow the position and {name} "
+    detail = (
+        f"Given another question's state at layer {found.layer}, its answer follows the position in {position} of "
+        f"{found.tables} tables, and the name in {name}."
+    )
     if found.moved_shares and "meaning" in found.how:
         header, kind = (percent(found.moved_shares[outcome]) for outcome in ("name", "meaning"))
-        detail += f"the header. With its values moved away, {header} stay with the name and {kind} follow the values."
-    else:
-        detail += "the name."
+        detail += f" With the values moved under another header, {kind} follow them and {header} keep to the name."
     if found.earlier_how:
         detail += f" An earlier layer points to {found.earlier_how}."
     if not found.how:
@@ -153,8 +154,8 @@ def _movers(found: Movers) -> Answer:
     first, rest = heads[0], len(heads[_NAMED_MOVERS:])
     short = listing([*heads[:_NAMED_MOVERS], f"{rest} more"] if rest else heads)
     detail = (
-        f"{'Each' if heads[1:] else 'It'} attends to the cell and shifts the answer, on {found.tables} tables. Patched "
-        f"alone, {first} (layer {first.layer}, head {first.head}) has {percent(found.effects[first])} of the full effect."
+        f"Over {found.tables} tables, {'each' if heads[1:] else 'it'} looks at the cell and shifts the answer. Alone, "
+        f"{first} (layer {first.layer}, head {first.head}) shifts it {percent(found.effects[first])} of the way."
     )
     return Answer(question, f"{short}.", short, detail)
 

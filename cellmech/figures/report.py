@@ -1,5 +1,6 @@
 """The report of one study, or of several side by side."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from cellmech.errors import InconclusiveError
 from cellmech.figures import comparison, overview
 from cellmech.figures.answers import QUESTIONS, SOURCES, Answer, answers
 from cellmech.figures.captions import has_enough_tables
-from cellmech.figures.charts import Caption, counted, listing
+from cellmech.figures.charts import Caption, listing
 from cellmech.figures.glance import Glance, glance
 from cellmech.figures.lookups.mechanism import table_interventions
 from cellmech.figures.pages import render_page
@@ -28,7 +29,14 @@ from cellmech.results.saved_run import OLDER_RULES, SavedRun
 # The settings by which two runs of one model are told apart, where one of them does.
 _TELLING = {"values": "{} values", "format": "{}", "preset": "{} preset", "seed": "seed {}"}
 # Runs that differ in any of these were asked different questions.
-_TASK = {"values": "values", "format": "format", "rows": "size", "columns": "size", "chat": "prompts", "files": "source"}
+_TASK = {
+    "values": "values",
+    "format": "format",
+    "rows": "size",
+    "columns": "size",
+    "chat": "prompts",
+    "files": "source",
+}
 _UNJUDGED = ("not run", "not applicable")
 
 
@@ -121,7 +129,10 @@ def _notes(run: SavedRun) -> list[str]:
     """Lists what else bears on the answers: the test of the table's side, the run's age, and its notices."""
     notes = table_interventions(noise) if (noise := run.get("noise")) else []
     if run.has_older_rules:
-        notes.append(f"{OLDER_RULES} To bring it up to date, run: {study_command(run, claim='all')}")
+        notes.append(
+            f"{OLDER_RULES} Its charts keep that release's intervals, which can be too narrow. To bring it up to date, "
+            f"run: {study_command(run, claim='all')}"
+        )
     return notes + run.manifest.get("notices", [])
 
 
@@ -147,6 +158,12 @@ def _tally(verdicts: Sequence[Verdict]) -> list[tuple[Status, int]]:
     return [(status, counts[status]) for status in get_args(Status) if counts[status]]
 
 
+def _unbroken(text: str) -> str:
+    """Keeps each interval on one line with its estimate, and each span of layers whole."""
+    text = re.sub(r"(?<=\d)–(?=\d)", "–\N{WORD JOINER}", text)
+    return re.sub(r" \[(\S+), (\S+)\]", "\N{NO-BREAK SPACE}[\\1,\N{NO-BREAK SPACE}\\2]", text)
+
+
 def _claims(subjects: Sequence[Subject]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """Groups by their question the claims that some run has judged, and then the others."""
     judged: dict[str, list[str]] = {}
@@ -164,7 +181,7 @@ def _page(runs: Mapping[str, SavedRun], evidence: Mapping[str, Sequence[Section]
     return render_page(
         "report.html",
         subjects=subjects,
-        title=f"How {listing(list(runs)) if len(runs) < 3 else counted(len(runs), 'model')}",
+        who=listing(list(runs)) if len(runs) < 3 else "these models",
         caution=caution,
         questions=QUESTIONS,
         sources=SOURCES,
@@ -174,6 +191,7 @@ def _page(runs: Mapping[str, SavedRun], evidence: Mapping[str, Sequence[Section]
         evidence=evidence,
         titles={section.name: section.title for own in evidence.values() for section in own},
         tally=_tally,
+        unbroken=_unbroken,
         without_result=lambda run: _with_status(run, "waiting", "skipped", "not applicable"),
     )
 

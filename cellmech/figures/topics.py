@@ -25,19 +25,25 @@ TOPICS = (
         "row-names-come-to-match",
         ("binding", "*-alignment-heads", "*-ablation", "multi-row-*"),
     ),
-    Topic("Do heads single out the asked column?", "coordinate-heads-match-columns", ("*coordinate*", "multi-column-*")),
+    Topic(
+        "Do heads single out the asked column?", "coordinate-heads-match-columns", ("*coordinate*", "multi-column-*")
+    ),
     Topic("Can the lookup be steered to another column?", "a-unit-vector-steers", ("steering*",)),
     Topic("Does each cell know its row and column?", "columns-are-linearly-readable", ("probes-*",)),
     Topic("Does it find the cell by counting delimiters?", "delimiter-heads-set-the-column", ("*-index-*", "noise")),
     Topic("Which heads are enough?", "head-families-are-sufficient", ("*-sufficiency", "*-circuit")),
-    Topic("Where does attention go as it answers?", "attention-finds-the-cell", ("attention-dynamics", "attention-case")),
+    Topic(
+        "Where does attention go as it answers?", "attention-finds-the-cell", ("attention-dynamics", "attention-case")
+    ),
     Topic("Which layers need to see the table?", "early-layers-need-the-table", ("table-masking*",)),
     Topic("Does attention predict the answer?", "attended-cells-hold-the-response", ("attention-answers",)),
     Topic("When is the prediction settled?", "predictions-settle-late", ("effective-depth",)),
     Topic("Do tables have experts of their own?", "experts-narrow-in-the-middle", ("*expert*",)),
     Topic("Does the table's format matter?", "html-spreads-attention", ("table-formats",)),
     Topic("Does reasoning help?", "reasoning-draws-attention-to-the-table", ("chain-of-thought", "input-designs")),
-    Topic("Do the heads that copy prose read tables?", "retrieval-heads-carry-the-table", ("retrieval-*", "table-heads")),
+    Topic(
+        "Do the heads that copy prose read tables?", "retrieval-heads-carry-the-table", ("retrieval-*", "table-heads")
+    ),
     Topic("What else was measured?", None, ("*",)),
 )
 

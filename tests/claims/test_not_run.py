@@ -49,7 +49,7 @@ def test_every_place_that_shows_verdicts_gives_the_command(begun, command, open_
     assert f"not run        {FILLER}" in printed and verdict.command in printed
 
     page, errors, _ = open_page(folder / "report.html")
-    row = page.locator("#not-run tr", has_text=FILLER)
+    row = page.locator(f"#not-run #claim-{FILLER}")
     assert row.locator(".verdict").text_content() == "not run" and not errors
     assert row.locator(".command").text_content() == verdict.command
     page.close()

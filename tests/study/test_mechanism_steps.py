@@ -20,7 +20,8 @@ def test_the_finding_is_on_stdout_and_opens_the_report(study, wired_folder, tmp_
     assert status == 0 and path == str(tmp_path / "run" / "report.html")
     assert finding.startswith("Columns are found by meaning (100% [") and ", and rows are found by position" in finding
     page = (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
-    assert page.index(finding) < page.index("does not show that the model counts") < page.index('id="verdicts"')
+    marks = "By its position", "By the kind of values", "does not show that the model counts", 'id="verdicts"'
+    assert sorted(marks, key=page.index) == list(marks)
 
 
 @pytest.mark.slow

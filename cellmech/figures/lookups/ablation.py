@@ -1,11 +1,25 @@
 """Figures of the answers with some heads ablated."""
 
+from collections import Counter
 from itertools import product
 
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import COLOURS, GREY, View, bars, by_label, canvas, highlight_chosen, in_words, translucent
+from cellmech.figures.captions import compared
+from cellmech.figures.charts import (
+    COLOURS,
+    GREY,
+    Caption,
+    View,
+    bars,
+    by_label,
+    canvas,
+    counted,
+    highlight_chosen,
+    in_words,
+    translucent,
+)
 from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 from cellmech.tasks.scoring import CLASSES
@@ -64,12 +78,44 @@ def _ablation_figures(result: Result) -> dict[str, go.Figure]:
 def _ablation_finding(result: Result) -> str:
     data = result.data.isel(fill=0)
     random = ", ".join(f"{value:.0%}" for value in data["accuracy"].drop_sel(head_set="chosen").to_numpy())
+    right = data["accuracy_by_example"].astype(float)
+    order = compared(right.sel(head_set="chosen", drop=True), right.drop_sel(head_set="chosen").mean("head_set"))
     return (
-        f"{data['fill'].item().capitalize()} ablation of the {len(result.settings['heads'])} chosen heads takes "
+        f"{data['fill'].item().capitalize()} ablation of {counted(len(result.settings['heads']), 'chosen head')} takes "
         f"accuracy from {in_words(data, 'baseline_accuracy', '.0%')} to "
         f"{in_words(data.sel(head_set='chosen'), 'accuracy', '.0%')}. "
-        f"Matched random sets leave {random}.{shared_heads(result.provenance['head_sets'].values())}"
+        f"Matched random sets leave {random}, and accuracy without the chosen heads is {order} their mean."
+        f"{shared_heads(result.provenance['head_sets'].values())}"
     )
+
+
+def _losses(before: xr.DataArray, after: xr.DataArray) -> str:
+    """Says what became of the answers that were right."""
+    outcomes = after.isel(example=(before == "exact").to_numpy()).to_numpy().ravel().tolist()
+    if not outcomes:
+        return "No answer was right to begin with."
+    lost = Counter(outcome for outcome in outcomes if outcome != "exact")
+    if not lost:
+        return "Every right answer stays right."
+    name, count = lost.most_common(1)[0]
+    return (
+        f"In this sample {lost.total() / len(outcomes):.0%} of the right answers are lost, and “{name}” takes "
+        f"{count / lost.total():.0%} of those."
+    )
+
+
+def _captions(result: Result) -> dict[str, Caption]:
+    before, after = result.data["baseline_outcome"], result.data["outcome"].isel(fill=0)
+    return {
+        "flow": Caption(
+            "Follow the widest band that leaves “exact” on the left. Where it ends tells what the heads were doing.",
+            _losses(before, after.sel(head_set="chosen")),
+        ),
+        "random flow": Caption(
+            "Compare this with the chart above. A flow that shows in both is not special to the chosen heads.",
+            _losses(before, after.drop_sel(head_set="chosen")),
+        ),
+    }
 
 
 VIEWS = {
@@ -78,5 +124,6 @@ VIEWS = {
         "The heads' outputs are replaced by zeros, by their mean, or by those from another table. The chosen "
         "heads are special only if they do more harm than the grey random sets from the same layers.",
         _ablation_finding,
+        _captions,
     ),
 }

@@ -2,7 +2,8 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures.charts import View, in_words, lines
+from cellmech.figures.captions import against_level
+from cellmech.figures.charts import Caption, View, by_label, in_words, lines
 from cellmech.figures.rankings import best_heads, head_map
 from cellmech.results.result import Result
 
@@ -27,12 +28,22 @@ def _binding_finding(result: Result) -> str:
     return " ".join(sentences)
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    leads = [
+        f"The {axis}'s lead {against_level(own, 'margin', 0, 'zero')}."
+        for axis, own in by_label(result.data, "axis").items()
+    ]
+    look = "Where a line is above zero, the asked name is closer to its own header than to any other, on average."
+    return {"margin": Caption(look, " ".join(leads))}
+
+
 VIEWS = {
     "binding": View(
         _binding_figures,
         "A name and its header are the same word, so they already match at layer 0, the embedding. Only what "
         "rises above layer 0 shows that the model has bound them.",
         _binding_finding,
+        _captions,
     ),
     "alignment": View(
         lambda result: {

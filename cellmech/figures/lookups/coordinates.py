@@ -4,8 +4,8 @@ import plotly.graph_objects as go
 import xarray as xr
 from plotly.subplots import make_subplots
 
-from cellmech.figures.charts import DIVERGING, View, box_heads, canvas, heatmap
-from cellmech.figures.rankings import family, head_map
+from cellmech.figures.charts import DIVERGING, Caption, View, box_heads, canvas, heatmap
+from cellmech.figures.rankings import best_heads, family, head_map
 from cellmech.results.intervals import interval
 from cellmech.results.result import Head, Ranking, Result
 
@@ -104,6 +104,15 @@ def _interaction_finding(result: Result) -> str:
     return " ".join(sentences)
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    look = (
+        "Look for layers in which the boxes gather. A red head's query prefers the asked column's cells, and a blue "
+        "one's avoids them."
+    )
+    score = "contrast" if result.provenance["ranked_by"] == "contrast" else "contrast of either sign"
+    return {"contrast": Caption(look, best_heads(result, score))}
+
+
 VIEWS = {
     "coordinate": View(
         _interaction_figures,
@@ -111,5 +120,6 @@ VIEWS = {
         "and a blue one that it avoids them. Rotation alone can draw one, which the shuffled panel shows; one that "
         "survives with no rotation is not made by RoPE.",
         _interaction_finding,
+        _captions,
     ),
 }

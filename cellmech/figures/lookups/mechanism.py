@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import ASIDE, COLOURS, View, canvas, layer_span, literal, translucent
+from cellmech.figures.captions import compared
+from cellmech.figures.charts import ASIDE, COLOURS, Caption, View, canvas, in_words, layer_span, literal, translucent
 from cellmech.results.intervals import count_tables, interval
 from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN, dissenting_finding
 from cellmech.results.result import Result
@@ -157,7 +158,7 @@ def _mechanism_finding(result: Result) -> str:
             held.append((layers[0], f"the {outcome} in {layer_span(range(layers[0], layers[-1] + 1))}"))
     text = result.provenance["finding"]
     if held:
-        text += f" On most tables the last token holds {', then '.join(words for _, words in sorted(held))}."
+        text += f" On most of these tables the last token holds {', then '.join(words for _, words in sorted(held))}."
     if dissent := dissenting_finding(result.data, result.settings["axis"], result.provenance["mechanism"]):
         text += f" An earlier layer holds an address about as often, and says otherwise: “{dissent}”"
     if moved := len(result.provenance["retargeted"]):
@@ -183,12 +184,33 @@ def table_interventions(noise: Result) -> list[str]:
     return [f"{numbers}, which does not show that the model counts delimiters."]
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    if "moved_share" not in result.data:
+        return {}
+    look = (
+        "The values under the donor's header now stand in another column. Where the address is held, see whether the "
+        "answer stays with the header (name) or goes with the values (meaning)."
+    )
+    if (layer := result.provenance["layer"]) is None:
+        return {"moved": Caption(look, "No layer was judged, so this decides nothing.")}
+    judged = result.data.sel(layer=layer)
+    meaning, name = (judged.sel(moved_outcome=outcome, drop=True) for outcome in ("meaning", "name"))
+    order = compared(meaning["moved_share_by_example"], name["moved_share_by_example"])
+    shows = (
+        f"At layer {layer}, meaning has {in_words(meaning, 'moved_share', '.0%')} of the tables, which is {order} "
+        f"the name's {in_words(name, 'moved_share', '.0%')}."
+    )
+    return {"moved": Caption(look, shows)}
+
+
 VIEWS = {
     "mechanism": View(
         _mechanism_figures,
-        "Each bar patches the donor's residual stream in at one layer, and shows which cell the recipient then answers "
-        "with. Between “unchanged” and “answer” the last token holds the cell's address, and the boxed layer is the "
-        "one judged. The question only shows where the address is formed: at layer 0 it is a name in every model.",
+        "The bars between “unchanged” and “answer” in the upper chart: there the last token holds the cell's address, "
+        "and the boxed layer is the one judged. Each bar patches the donor's residual stream in at one layer, and "
+        "shows which cell the recipient then answers with. The question only shows where the address is formed: at "
+        "layer 0 it is a name in every model.",
         _mechanism_finding,
+        _captions,
     ),
 }

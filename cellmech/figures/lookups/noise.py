@@ -2,6 +2,7 @@
 
 import plotly.graph_objects as go
 
+from cellmech.figures.captions import compared
 from cellmech.figures.charts import View, bars, in_words
 from cellmech.results.result import Result
 
@@ -13,7 +14,12 @@ def _noise_figures(result: Result) -> dict[str, go.Figure]:
 
 def _noise_finding(result: Result) -> str:
     none, pipes, filler = (in_words(result.data.isel(condition=at), "accuracy", ".0%") for at in range(3))
-    return f"Accuracy is {none}. Before the target, extra delimiters make it {pipes}, and filler {filler}."
+    right = result.data["accuracy_by_example"]
+    order = compared(right.isel(condition=1, drop=True), right.isel(condition=2, drop=True))
+    return (
+        f"Accuracy is {none}. Before the target, extra delimiters make it {pipes}, which is {order} the {filler} "
+        "with filler."
+    )
 
 
 VIEWS = {

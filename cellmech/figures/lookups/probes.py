@@ -5,7 +5,8 @@ import plotly.graph_objects as go
 import xarray as xr
 from plotly.subplots import make_subplots
 
-from cellmech.figures.charts import COLOURS, GREY, View, add_line, by_label, canvas, in_words
+from cellmech.figures.captions import extreme
+from cellmech.figures.charts import COLOURS, GREY, Caption, View, add_line, by_label, canvas, in_words
 from cellmech.results.result import Result
 
 _AXES = ("column", "row")
@@ -78,13 +79,42 @@ def _reading_figures(result: Result) -> dict[str, go.Figure]:
     return {token: _series_figure(own["predicted"]) for token, own in by_label(result.data, "token").items()}
 
 
+def _fraction_in_words(data: xr.Dataset) -> str:
+    cells = data.sel(token="cell", target="fraction")
+    best = [f"for the {axis} is {extreme(cells.sel(axis=axis), 'r2')}" for axis in _AXES]
+    return f"At cells, the highest R² {', and '.join(best)}. The row's cap is {float(cells['row_cap']):.2f}."
+
+
+def _series_in_words(predicted: xr.DataArray) -> str:
+    middle, errors = predicted.isel(layer=predicted.sizes["layer"] // 2), []
+    for axis in _AXES:
+        own = middle.sel(axis=axis)
+        errors.append(f"the {axis} by {float(abs(own - own[axis]).mean()):.2f}")
+    return f"In this one table, the reading misses {' and '.join(errors)} on average, where 1 is a whole step."
+
+
+def _captions(result: Result) -> dict[str, Caption]:
+    return {
+        "fraction": Caption(
+            "Compare the row's lines with the dashed cap. A token cannot know how many rows are still to come, so "
+            "the row's fraction is harder to read than its index.",
+            _fraction_in_words(result.data),
+        ),
+        "series": Caption(
+            "The read line should follow the true one: a sawtooth for the column, and a staircase for the row.",
+            _series_in_words(result.data["predicted"]),
+        ),
+    }
+
+
 VIEWS = {
     "probes": View(
         _probe_figures,
         "An R² of 1 is a perfect reading. A probe shows counting only where it beats the dotted line, which sees "
-        "nothing but the token's position. The column should draw a sawtooth along a table, and the row a staircase. "
-        "With few tables, the fixed penalty is too weak for late layers' large activations, and R² falls there.",
+        "nothing but the token's position. With few tables, the fixed penalty is too weak for late layers' large "
+        "activations, and R² falls there.",
         _probe_finding,
+        _captions,
     ),
     "probe-reading": View(
         _reading_figures,

@@ -5,7 +5,7 @@ from collections import Counter
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import COLOURS, View, canvas, heatmap, in_percent, layer_span
+from cellmech.figures.charts import COLOURS, Caption, View, canvas, heatmap, in_percent, layer_span
 from cellmech.results.result import Result
 
 
@@ -59,6 +59,31 @@ def _finding(result: Result) -> str:
     return finding
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    data = result.data
+    norm = data["norm"].mean("layer").dropna("distance")
+    ends = [f"{float(norm[at]):.3g} at distance {int(norm['distance'][at])}" for at in (0, -1)]
+    captions = {
+        "norm": Caption(
+            "Darker is longer. Lengths grow with the distance in any model, so this shows only the scale.",
+            f"Averaged over the layers, the length is {' and '.join(dict.fromkeys(ends))}.",
+        )
+    }
+    if "chosen" not in result.provenance:
+        return captions
+    lean, aimed = data["scan_lean"].fillna(0).to_numpy(), data["tried_aimed"]
+    scan = "No band pushes the answer the right way."
+    if lean.max() > 0:
+        scan = f"The largest gain is {lean.max():.2f}, in {_spans(data, 'scan')[lean.argmax()]}. It has no interval."
+    return captions | {
+        "choice": Caption(
+            "See whether the coloured bar stands out. If all are alike, the choice mattered little.",
+            f"The settings give {float(aimed.min()):.0%} to {float(aimed.max()):.0%}, on the tables that chose one.",
+        ),
+        "scan": Caption("Bars above zero mark the layers in which a push goes the right way.", scan),
+    }
+
+
 VIEWS = {
     "shift-vectors": View(
         _figures,
@@ -66,5 +91,6 @@ VIEWS = {
         "along a row telescope, so lengths grow with the distance in any model, and a search always picks some "
         "setting. Only steering other tables tests the geometry.",
         _finding,
+        _captions,
     ),
 }

@@ -4,10 +4,12 @@ import numpy as np
 import plotly.graph_objects as go
 import xarray as xr
 
+from cellmech.figures.captions import compared
 from cellmech.figures.charts import (
     COLOURS,
     ENDS,
     GREY,
+    Caption,
     View,
     bars,
     by_label,
@@ -69,10 +71,18 @@ def _steering_figures(result: Result) -> dict[str, go.Figure]:
     return figures
 
 
+def _over_shifts(data: xr.Dataset, measure: str, method: str) -> tuple[xr.DataArray, xr.DataArray | None]:
+    """Gives each example's mean over the shifts for one kind of vector, and its weight if the measure has one."""
+    values = data[f"{measure}_by_example"].sel(vector=method, drop=True)
+    if measure != "effect":
+        return values.mean("shift"), None
+    weight = data["weight"].fillna(0)
+    return (values * weight).sum("shift") / weight.sum("shift"), weight.sum("shift")
+
+
 def _pooled(data: xr.Dataset, method: str) -> str:
     """Says what one kind of vector did, over all shifts."""
-    own, weight = data.sel(vector=method), data["weight"].fillna(0)
-    effect = interval((own["effect_by_example"] * weight).sum("shift") / weight.sum("shift"), weight.sum("shift"))
+    own, effect = data.sel(vector=method), interval(*_over_shifts(data, "effect", method))
     text = f"an effect of {effect}, and moves {float(own['moved_by_example'].mean('shift').mean()):.0%} of answers"
     if "strayed" in own:
         text += f" as aimed and {float(own['strayed_by_example'].mean('shift').mean()):.0%} to a third column"
@@ -98,11 +108,46 @@ def _steering_finding(result: Result) -> str:
     return " ".join(sentences)
 
 
+def _order(data: xr.Dataset, measure: str, method: str, rival: str) -> str:
+    """Compares two kinds of vector over all shifts, example by example."""
+    (own, weight), (other, _) = (_over_shifts(data, measure, name) for name in (method, rival))
+    return compared(own, other, weight)
+
+
+def _captions(result: Result) -> dict[str, Caption]:
+    data = result.data
+    by_alpha = [
+        f"for {shift:+d}, alpha {own.idxmax('alpha').item():g}"
+        for shift in data["shift"].to_numpy()
+        if (own := data["alpha_effect"].sel(shift=shift)).notnull().any()
+    ]
+    return {
+        "effect": Caption(
+            "Compare the unit vector's bar with the random one's, at each shift.",
+            f"Over all shifts, the unit vector's effect is {_order(data, 'effect', 'unit', 'random')} a random one's.",
+        ),
+        "moved": Caption(
+            "This is the stricter test: the model must write the value of the column aimed at.",
+            f"The share that the unit vector moves is {_order(data, 'moved', 'unit', 'random')} a random one's.",
+        ),
+        "composition": Caption(
+            "If shifts add up, the circles lie level with the star beside them.",
+            f"The effect of a sum is {_order(data, 'effect', 'composed', 'direct')} the direct vector's, and is "
+            f"{_order(data, 'effect', 'composed', 'wrong sum')} that of a wrong sum.",
+        ),
+        "alpha": Caption(
+            "Alpha scales the vector. Look for the strength at which each line peaks.",
+            f"The highest estimate for each shift is: {'; '.join(by_alpha) or 'none'}.",
+        ),
+    }
+
+
 VIEWS = {
     "steering": View(
         _steering_figures,
         "An effect of 1 is as good as asking for the shifted column. Merely spoiling the right answer earns some "
         "effect too, so compare with the random vector and the wrong sum, and look at how many answers move.",
         _steering_finding,
+        _captions,
     ),
 }

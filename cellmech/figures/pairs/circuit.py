@@ -3,9 +3,10 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from cellmech.figures.charts import COLOURS, ENDS, GREY, View, add_line, canvas, in_words, literal
+from cellmech.figures.captions import compared
+from cellmech.figures.charts import COLOURS, ENDS, GREY, Caption, View, add_line, canvas, in_words, literal
 from cellmech.figures.pairs.attribution import region_map
-from cellmech.figures.pairs.faithfulness import faithfulness_finding, kept_and_removed
+from cellmech.figures.pairs.faithfulness import ENOUGH_AND_NEEDED, faithfulness_finding, kept_and_removed
 from cellmech.results.result import Head, Ranking, Result, by_score
 
 _LISTED = 8
@@ -131,11 +132,43 @@ def _circuit_finding(result: Result) -> str:
     return " ".join([*sentences, sums, notes["unablated"]])
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    data, heads = result.data, by_score(result.data["necessity"])
+
+    def against_random(measure: str) -> str:
+        order = compared(data[f"{measure}_by_example"], data[f"random_{measure}_by_example"], data["weight"])
+        return f"{in_words(data, measure)}, which is {order} that of matched random heads"
+
+    captions = {
+        "curve": Caption(
+            "See how soon the solid line reaches the level asked for, and how far it stays above the dashed one.",
+            f"With the {len(heads)} heads that the search ended on, faithfulness is {against_random('faithfulness')}.",
+        ),
+        "removal": Caption(ENOUGH_AND_NEEDED, f"The cost of removing them is {against_random('removal_cost')}."),
+    }
+    if not heads:
+        return captions
+    by_region = abs(data["region_estimate"].where(data["necessity"].notnull())).sum(["layer", "head"])
+    busiest = data["region_name"].sel(region=by_region.idxmax("region")).item()
+    needed = int((data["necessity_low"] > 0).sum())
+    return captions | {
+        "circuit": Caption(
+            "Read it from the bottom up, to see at which tokens the circuit's heads act as the layers go by.",
+            f"The estimates are largest at “{busiest}”. They come from gradients, and are not measurements.",
+        ),
+        "necessity": Caption(
+            "Each bar is what the circuit loses without that head. A whisker that reaches zero shows no need for it.",
+            f"The interval lies above zero for {needed} of the {len(heads)} heads.",
+        ),
+    }
+
+
 VIEWS = {
     "circuit": View(
         _circuit_figures,
         "Heads were chosen on half of the pairs, and all but the map of estimates is measured on the other half. "
         "Leaving out the opposing heads can lift faithfulness above 1.",
         _circuit_finding,
+        _captions,
     ),
 }

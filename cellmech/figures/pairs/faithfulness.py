@@ -6,6 +6,11 @@ from cellmech.figures.charts import View, bars, in_words, side_by_side
 from cellmech.figures.rankings import shared_heads
 from cellmech.results.result import Result
 
+ENOUGH_AND_NEEDED = (
+    "The heads are enough if the first bar on the left is near 1, and needed if the first on the right is. Both count "
+    "only where they beat the random heads."
+)
+
 
 def kept_and_removed(result: Result, units: str = "heads") -> go.Figure:
     """Draws what is kept with only the heads, and what is lost without them, beside the controls."""
@@ -39,7 +44,7 @@ def faithfulness_finding(result: Result) -> str:
 VIEWS = {
     "faithfulness": View(
         lambda result: {"removal": kept_and_removed(result)},
-        "Heads that are not kept take their outputs, at every position, from the corrupt run.",
+        f"{ENOUGH_AND_NEEDED} Heads that are not kept take their outputs, at every position, from the corrupt run.",
         lambda result: f"{faithfulness_finding(result)} {result.provenance['unablated']}",
     ),
 }

@@ -2,10 +2,10 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures.charts import View, box_heads, heatmap
+from cellmech.figures.charts import Caption, View, box_heads, heatmap, in_words
 from cellmech.figures.rankings import best_heads
 from cellmech.results.heads import movers
-from cellmech.results.result import Result
+from cellmech.results.result import Result, by_score
 
 
 def _head_maps(result: Result) -> dict[str, go.Figure]:
@@ -29,11 +29,26 @@ def _head_finding(result: Result) -> str:
     return f"{text} No head qualifies as a mover."
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    if "attention" not in result.data:
+        return {}
+    data = result.data
+    most = by_score(data["attention"])[0]
+    own = data.sel(layer=most.layer, head=most.head)
+    look = "Compare the dark squares with the boxes. A head can attend to the cell and yet do nothing to the answer."
+    shows = (
+        f"The highest estimate is that of {most}, which gives the cell {in_words(own, 'attention', '.0%')} of its "
+        f"attention. Its effect is {in_words(own, 'effect')}."
+    )
+    return {"attention": Caption(look, shows)}
+
+
 VIEWS = {
     "heads": View(
         _head_maps,
-        "Each square copies one head's output at the last token. Boxes mark mover heads: they shift the answer, "
-        "and in over 70% of examples they attend to the target more than to any other cell or header.",
+        "The reddest squares. Each copies one head's output at the last token. Boxes mark mover heads: they shift the "
+        "answer, and in over 70% of examples they attend to the target more than to any other cell or header.",
         _head_finding,
+        _captions,
     ),
 }

@@ -4,7 +4,8 @@ import numpy as np
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.charts import ENDS, GREY, View, heatmap, layer_span, literal
+from cellmech.figures.captions import some_layers
+from cellmech.figures.charts import ENDS, GREY, View, heatmap, literal
 from cellmech.results.result import Result
 from cellmech.results.stages import headers_read_by
 
@@ -77,13 +78,13 @@ def _stage_map(result: Result) -> dict[str, go.Figure]:
 
 def _stage_finding(result: Result) -> str:
     data = _labelled_columns(result)
-    strong = []
+    strong, measured = [], data["layer"].to_numpy()
     for label in data["region"].to_numpy():
-        layers = data["layer"].to_numpy()[data["effect"].sel(region=label) > 0.25]
+        own = data.sel(region=label)
+        layers = measured[(own["effect"] > 0.25) & (own["effect_low"] > 0)]
         if len(layers):
-            name = label.partition(" · ")[2]
-            strong.append(f"{name} ({layer_span(range(layers[0], layers[-1] + 1))})")
-    text = f"The effect passes 0.25 at: {'; '.join(strong)}." if strong else "No patch has an effect above 0.25."
+            strong.append(f"{label.partition(' · ')[2]} ({some_layers(layers, measured)})")
+    text = f"The estimate passes 0.25, with an interval that excludes 0, at: {'; '.join(strong) or 'no patch'}."
     if read := _headers_fade_at(result):
         text += f" The swapped headers' effect has fallen below half its peak by layer {read}."
     if moved := len(result.provenance["retargeted"]):
@@ -94,6 +95,7 @@ def _stage_finding(result: Result) -> str:
 VIEWS = {
     "regions": View(
         _stage_map,
+        "Follow the red from the bottom up: it marks the tokens that hold what decides the answer, layer by layer. "
         "Each square copies one region of one run into the other, at one layer's input. At 1 (red) that alone "
         "switches the answer, and at 0 (white) it does nothing. Grey means that the region was always empty.",
         _stage_finding,

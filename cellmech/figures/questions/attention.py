@@ -2,9 +2,11 @@
 
 import plotly.graph_objects as go
 
+from cellmech.figures.captions import each, extreme
 from cellmech.figures.charts import (
     COLOURS,
     GREY,
+    Caption,
     View,
     add_line,
     bars,
@@ -47,6 +49,31 @@ def _dynamics_finding(result: Result) -> str:
     )
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    data = result.data
+    table, even = data.sel(segment="table"), float(data["even_entropy"])
+    captions = {
+        "ratio": Caption(
+            "Follow the table's line, and compare it with all that stands before the table.",
+            f"The table's highest share is {extreme(table, 'ratio', '.0%')}.",
+        ),
+        "entropy": Caption(
+            "A dip means that attention gathers on a few of the table's tokens. The dotted line is an even spread.",
+            f"The lowest estimate is {extreme(data, 'entropy', lowest=True)}, where an even spread gives {even:.2f}.",
+        ),
+        "accuracy": Caption(
+            "Attention says little about reading a table unless the model gets some answers right.",
+            f"Accuracy is: {each(data, 'benchmark', 'benchmark_accuracy', '.0%')}.",
+        ),
+    }
+    if "contribution" in data:
+        captions["contribution"] = Caption(
+            "See where the table's line rises above the others. Deeper layers write larger vectors from any source.",
+            f"The table's highest estimate is {extreme(data.sel(origin='table'), 'contribution')}.",
+        )
+    return captions
+
+
 VIEWS = {
     "attention-dynamics": View(
         _dynamics_figures,
@@ -54,5 +81,6 @@ VIEWS = {
         "prompt's first token, where heads rest when they have nothing to read, and also the reply's opening. "
         "CLK's system prompt is all that stands before the table.",
         _dynamics_finding,
+        _captions,
     ),
 }

@@ -2,10 +2,13 @@
 
 import numpy as np
 import plotly.graph_objects as go
+import xarray as xr
 
+from cellmech.figures.captions import against_level, each
 from cellmech.figures.charts import (
     COLOURS,
     GREY,
+    Caption,
     View,
     add_line,
     bars,
@@ -17,7 +20,10 @@ from cellmech.figures.charts import (
     level,
     side_by_side,
 )
+from cellmech.results.intervals import estimate
 from cellmech.results.result import Result
+
+_NO_AUROC = "An AUROC needs both right and wrong answers, so there is none."
 
 
 def _answers_figures(result: Result) -> dict[str, go.Figure]:
@@ -70,18 +76,35 @@ def _answers_finding(result: Result) -> str:
         auroc = in_words(detector, "auroc")
         detects = f"Low attention on the right cell detects wrong answers with an AUROC of {auroc}."
     else:
-        detects = "An AUROC needs both right and wrong answers, so there is none."
+        detects = _NO_AUROC
     return (
         f"In {where}, the most attended cell holds the response in {in_words(first, 'response_hit', '.0%')} of "
         f"questions, and a random cell would in {float(first['response_chance']):.0%}. {detects}"
     )
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    data = result.data
+    lead = xr.Dataset(estimate("lead", data["focus_by_example"] - data["focus_chance_by_example"], share=False))
+    auroc = f"The AUROC is: {each(data, 'signal', 'auroc')}."
+    return {
+        "focus": Caption(
+            "Above the dotted line, the right cell gets more attention than its length would earn.",
+            f"Its attention {against_level(lead, 'lead', 0, 'that share')}.",
+        ),
+        "auroc": Caption(
+            "A signal warns of wrong answers only if its whole whisker is above the dotted line.",
+            auroc if data["auroc"].notnull().any() else _NO_AUROC,
+        ),
+    }
+
+
 VIEWS = {
     "attention-answers": View(
         _answers_figures,
-        "A hit means that the right cell is among the most attended ones in the shaded layers. Diamonds show "
+        "A hit means that the right cell is among the most attended ones, in the layers that the next chart shades. Diamonds show "
         "chance: random cells, or overall accuracy. Twenty cells can be a whole small table, so trust the top 1.",
         _answers_finding,
+        _captions,
     ),
 }

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 import xarray as xr
 from plotly.subplots import make_subplots
 
-from cellmech.figures.charts import COLOURS, View, canvas, literal
+from cellmech.figures.charts import COLOURS, Caption, View, canvas, literal
 from cellmech.results.result import Result
 
 SHOWN_LAYERS = 6
@@ -100,11 +100,22 @@ def _finding(result: Result) -> str:
     )
 
 
+def _captions(result: Result) -> dict[str, Caption]:
+    table = result.data["ratio"].sel(segment="table", layer=_layers(result.data)).mean("step")
+    look = "Look for the steps at which the table's line jumps: there the model turns to the table."
+    shows = (
+        f"For this one question, of the layers drawn the table gets most in layer {int(table.idxmax('layer'))}: "
+        f"{float(table.max()):.0%} on average."
+    )
+    return {"steps": Caption(look, shows)}
+
+
 VIEWS = {
     "attention-case": View(
         lambda result: {"cells": _grids(result), "steps": _ratios(result)},
         "Attention is a mean over heads, and each grid is shaded on its own scale: hover for the amounts. The "
         "answer's cell is boxed. The slider moves through the generated tokens.",
         _finding,
+        _captions,
     )
 }

@@ -3,8 +3,10 @@
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from cellmech.figures.captions import against_level, compared, extreme
 from cellmech.figures.charts import (
     COLOURS,
+    Caption,
     View,
     add_line,
     bars,
@@ -124,23 +126,89 @@ def _design_finding(result: Result) -> str:
     return f"{' '.join(found)} {unanswered(result.data)}"
 
 
+def _format_captions(result: Result) -> dict[str, Caption]:
+    data = result.data
+    first, second = data["format"].to_numpy()[:2]
+
+    def second_against_first(measure: str, what: str) -> str:
+        means = data[f"{measure}_by_example"].mean("layer")
+        order = compared(means.sel(format=second, drop=True), means.sel(format=first, drop=True))
+        return f"Averaged over the layers, the {what} in {second} is {order} that in {first}."
+
+    ends = [
+        f"{in_words(data.sel(layer=at), 'twin_distance')} in layer {at}" for at in data["layer"].to_numpy()[[0, -1]]
+    ]
+    return {
+        "entropy": Caption(
+            "Read each line against its own dotted line, since more tokens allow a wider spread.",
+            second_against_first("entropy", "entropy"),
+        ),
+        "ratio": Caption(
+            "See which format draws more attention. A format with more tokens may draw more for that alone.",
+            second_against_first("ratio", "share"),
+        ),
+        "tsne": Caption(
+            "See whether the circles and the crosses form two clouds, or mingle as the layers go by.",
+            f"It draws {data.sizes['example']} questions. t-SNE proves nothing; the next chart measures the distance.",
+        ),
+        "distance": Caption(
+            "A line that falls means that the two formats come to be held alike. At 1, they are as far apart as "
+            "questions about other tables.",
+            f"The distance is {' and '.join(ends)}.",
+        ),
+    }
+
+
+def _reasoning_captions(result: Result) -> dict[str, Caption]:
+    data = result.data
+    peaks = [
+        f"{style}, {extreme(own, 'ratio', '.0%')}"
+        for style, own in by_label(data.sel(steps="all tokens"), "style").items()
+    ]
+    gains = [
+        f"Over {'the ' if steps == 'final answer' else ''}{steps}, the gain {against_level(own, 'gain', 0, 'zero')}."
+        for steps, own in by_label(data, "steps").items()
+    ]
+    return {
+        "ratio": Caption(
+            "Compare the two solid lines for whole responses, and the two dashed ones for the final answer alone.",
+            f"Over all tokens, the table's highest share is: {'; '.join(peaks)}.",
+        ),
+        "gain": Caption("Above zero, the table gets more attention with reasoning than without.", " ".join(gains)),
+        "endings": Caption(
+            "Many responses that are cut off, or have no final answer, make the comparison above unfair.",
+            unanswered(data),
+        ),
+    }
+
+
+def _design_captions(result: Result) -> dict[str, Caption]:
+    orders = [
+        f"In {name}, accuracy after reasoning is {compared(own['gain_by_example'], 0)} that of direct answers."
+        for name, own in by_label(result.data, "format").items()
+    ]
+    return {"gain": Caption("Reasoning is shown to help only where a whole whisker is above zero.", " ".join(orders))}
+
+
 VIEWS = {
     "table-formats": View(
         _format_figures,
-        "A format with more tokens has more to spread attention over, so read each entropy against its dotted "
-        "line. t-SNE does not keep distances; the last chart measures them, and falls as the formats converge.",
+        "The same questions are asked with the table in each format.",
         _format_finding,
+        _format_captions,
     ),
     "chain-of-thought": View(
         _reasoning_figures,
         "Reasoning quotes the table, which alone raises attention to it. The final answer's tokens are free of "
         "that, but only responses that reach a final answer have any.",
         _reasoning_finding,
+        _reasoning_captions,
     ),
     "input-designs": View(
         _design_figures,
         "The same questions are asked in all four ways. The gain is paired by question, so judge a difference by "
         "its interval, and not by whether the accuracies' whiskers overlap.",
         _design_finding,
+        _design_captions,
     ),
 }

@@ -3,8 +3,10 @@
 import plotly.graph_objects as go
 import xarray as xr
 
+from cellmech.figures.captions import each
 from cellmech.figures.charts import (
     ENDS,
+    Caption,
     bars,
     by_label,
     in_percent,
@@ -27,6 +29,13 @@ def loss_figures(result: Result, title: str) -> dict[str, go.Figure]:
         "drop": in_percent(bars(series, "value", title, "share")),
         "divergence": divergence.update_layout(height=300),
     }
+
+
+def loss_captions(result: Result) -> dict[str, Caption]:
+    """Gives the caption of the divergence."""
+    look = "A tall bar means that the prediction changes, whether or not the answer was right before."
+    moved = each(result.data.drop_sel(condition="untouched"), "condition", "divergence")
+    return {"divergence": Caption(look, f"The divergence is: {moved}.")}
 
 
 def loss_finding(result: Result) -> str:

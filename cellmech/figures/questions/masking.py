@@ -1,7 +1,7 @@
 """Figures of what masking the table costs."""
 
 from cellmech.figures.charts import View
-from cellmech.figures.questions.interventions import loss_figures, loss_finding
+from cellmech.figures.questions.interventions import loss_captions, loss_figures, loss_finding
 
 VIEWS = {
     "table-masking": View(
@@ -9,5 +9,6 @@ VIEWS = {
         "In one band of layers at a time, no head may attend to the table. A model that is seldom right has "
         "little accuracy to lose, so the changed responses and the divergence are shown too.",
         loss_finding,
+        loss_captions,
     ),
 }

@@ -2,7 +2,8 @@
 
 import plotly.graph_objects as go
 
-from cellmech.figures.charts import View, box_heads, by_label, heatmap, in_words, literal
+from cellmech.figures.captions import has_enough_tables
+from cellmech.figures.charts import Caption, View, box_heads, by_label, heatmap, in_words, literal
 from cellmech.figures.rankings import best_heads, head_map
 from cellmech.results.result import Result
 
@@ -37,6 +38,17 @@ def _retrieval_finding(result: Result) -> str:
     return f"{recall} {best_heads(result, 'retrieval score')}"
 
 
+def _overlap_captions(result: Result) -> dict[str, Caption]:
+    captions = {}
+    for name, data in by_label(result.data, "ranking").items():
+        chance, shows = float(data["layer_chance"]), "There are no retrieval heads to box."
+        if result.provenance["heads"]:
+            beyond = "is" if has_enough_tables(data) and data["overlap_low"] > chance else "is not shown to be"
+            shows = f"The overlap {beyond} above the {chance:.0%} that random heads of the same layers would have."
+        captions[name] = Caption(f"Boxes on dark squares are retrieval heads that are also among the {name}.", shows)
+    return captions
+
+
 VIEWS = {
     "retrieval-heads": View(
         lambda result: {"heads": head_map(result, "Retrieval score", centred=False, limit=1)},
@@ -52,8 +64,8 @@ VIEWS = {
     ),
     "retrieval-overlap": View(
         _overlap_figures,
-        "Boxes on dark squares are heads that serve both purposes. The retrieval heads were found on prose with "
-        "no table in it.",
+        "The retrieval heads were found on prose with no table in it.",
         _overlap_finding,
+        _overlap_captions,
     ),
 }
