@@ -10,7 +10,7 @@ from cellmech.figures.charts import Caption
 
 # In pixels. A figure that needs more than a phone has scrolls sideways there, and is not squeezed.
 _PHONE, _PAGE = 350, 900
-_AXIS, _PANEL, _COLUMN, _BAR = 110, 170, 15, 9
+_AXIS, _PANEL, _COLUMN, _BAR = 110, 120, 15, 8
 _TITLE_ROOM = 30
 
 
@@ -30,7 +30,7 @@ def _least_width(figure: go.Figure) -> int:
     if max(end for _, end in spans) < 0.9:
         # Something is drawn beside the charts.
         return _PAGE
-    needs = [_PANEL * len(spans)]
+    needs: list[float] = [_PANEL * len(spans)]
     for trace in figure.select_traces({"type": "heatmap"}):
         labelled = trace.texttemplate or figure.layout.xaxis.type == "category"
         needs.append(len(spans) * len(trace.x) * _COLUMN * (2.5 if labelled else 1))

@@ -47,7 +47,8 @@ VIEWS = {
     "heads": View(
         _head_maps,
         "The reddest squares. Each copies one head's output at the last token. Boxes mark mover heads: they shift the "
-        "answer, and in over 70% of examples they attend to the target more than to any other cell or header.",
+        "answer, and in over 70% of examples they attend to the target more than to any other cell or header. "
+        "A red head with no box may bring the cell's address, and not its value.",
         _head_finding,
         _captions,
     ),

@@ -102,8 +102,9 @@ def _captions(result: Result) -> dict[str, Caption]:
 VIEWS = {
     "attention-answers": View(
         _answers_figures,
-        "A hit means that the right cell is among the most attended ones, in the layers that the next chart shades. Diamonds show "
-        "chance: random cells, or overall accuracy. Twenty cells can be a whole small table, so trust the top 1.",
+        "A hit means that the right cell is among the most attended ones, in the layers that the next chart shades. "
+        "Diamonds show chance: random cells, or overall accuracy. Twenty cells can be a whole small table, so trust "
+        "the top 1.",
         _answers_finding,
         _captions,
     ),
