@@ -21,7 +21,7 @@ from cellmech.figures.pages import render_page
 from cellmech.figures.plates import Plate, plate
 from cellmech.figures.registry import view
 from cellmech.figures.topics import analyses_by_question, claims_by_question
-from cellmech.results.commands import study_command
+from cellmech.results.commands import deeper_command, study_command
 from cellmech.results.intervals import FEWEST_TABLES
 from cellmech.results.result import Result
 from cellmech.results.saved_run import OLDER_RULES, SavedRun
@@ -65,6 +65,7 @@ class Subject:
     warnings: Sequence[str]
     notes: Sequence[str]
     command: str | None
+    deeper: str | None
 
 
 def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
@@ -149,6 +150,7 @@ def _subject(name: str, run: SavedRun) -> Subject:
         _warnings(run),
         _notes(run),
         study_command(run, claim="all"),
+        deeper_command(run),
     )
 
 
