@@ -94,13 +94,15 @@ def _mechanism(axis: Axis, found: Mechanism) -> Answer:
         detail = f"On all {found.tables} tables the last token holds no address before it holds the answer."
         return Answer(question, "It is unclear.", "unclear", detail)
     position, name = (percent(found.shares[outcome]) for outcome in ADDRESSES)
+    # Until the values are moved, a header and its kind of values point to the same cell.
+    rival = "the name or its values" if "meaning" in found.how else "the name"
     detail = (
         f"Given another question's state at layer {found.layer}, its answer follows the position in {position} of "
-        f"{found.tables} tables, and the name in {name}."
+        f"{found.tables} tables, and {rival} in {name}."
     )
     if found.moved_shares and "meaning" in found.how:
         header, kind = (percent(found.moved_shares[outcome]) for outcome in ("name", "meaning"))
-        detail += f" With the values moved under another header, {kind} follow them and {header} keep to the name."
+        detail += f" With the values moved away, it follows them in {kind} and the name in {header}."
     if found.earlier_how:
         detail += f" An earlier layer points to {found.earlier_how}."
     if not found.how:

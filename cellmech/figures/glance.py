@@ -80,6 +80,7 @@ def glance(evidence: Evidence, summary: Summary) -> Glance | None:
     if not (strips or movers) or (summary.accuracy and summary.accuracy.beats_chance is False):
         return None
     layers = evidence.model["layers"]
-    stages = [(*names, own) for names, own in zip(_STAGES, summary.stages or (), strict=False) if own]
+    measured = summary.stages if evidence.stage_two is None else None
+    stages = [(*names, own) for names, own in zip(_STAGES, measured or (), strict=False) if own]
     step = next(step for step in (1, 2, 4, 8, 16, layers) if layers <= step * _MOST_TICKS)
     return Glance(layers, range(0, layers, step), stages, strips, movers, tallest)

@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from cellmech.figures.charts import Caption
 
-# In pixels. A figure that needs more than a phone has scrolls sideways there, and is not squeezed.
-_PHONE, _PAGE = 350, 900
+# In pixels. A figure that needs up to `_SQUEEZED` is fitted to a phone, and a wider one scrolls sideways there.
+_SQUEEZED, _PAGE = 420, 900
 _AXIS, _PANEL, _COLUMN, _BAR = 110, 120, 15, 8
 _TITLE_ROOM = 30
 
@@ -38,7 +38,7 @@ def _least_width(figure: go.Figure) -> int:
         upright = [trace for trace in figure.select_traces({"type": "bar"}) if trace.orientation != "h"]
         needs += [_BAR * len(trace.x) * (len(upright) + 1) for trace in upright]
     width = _AXIS + int(max(needs))
-    return min(width, _PAGE) if width > _PHONE else 0
+    return min(width, _PAGE) if width > _SQUEEZED else 0
 
 
 def plate(figure: go.Figure, caption: Caption | None) -> Plate:
