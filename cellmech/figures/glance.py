@@ -57,7 +57,7 @@ def _shares(mechanism: Result) -> list[dict[str, float]]:
 def _stacked_movers(summary: Summary) -> tuple[list[Block], float]:
     """Stacks the movers of each layer, and gives the summed effect of the tallest stack."""
     effects = summary.movers.effects if summary.movers else {}
-    tops = {}
+    tops: dict[Head, float] = {}
     for layer in {head.layer for head in effects}:
         heads = [head for head in effects if head.layer == layer]
         tops |= dict(zip(heads, accumulate(effects[head].value for head in heads), strict=True))

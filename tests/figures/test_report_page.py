@@ -187,10 +187,8 @@ def test_the_answers_fill_the_first_screen_and_nothing_overflows(brief_page, wid
 def test_the_keyboard_reaches_a_claims_numbers_and_scrolls_a_wide_chart(brief_page):
     brief_page.set_viewport_size({"width": 390, "height": 844})
     claim = brief_page.locator("#claim-mover-heads-copy-the-cell")
-    assert (
-        not claim.locator(".checks").is_visible()
+    assert not claim.locator(".checks").is_visible()
     assert not brief_page.locator("#claim-filler-is-harmless").is_visible()
-    )
     claim.locator("summary").focus()
     brief_page.keyboard.press("Enter")
     assert "must be above" in claim.locator(".checks").inner_text()
