@@ -198,7 +198,7 @@ def layer_span(layers: range) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listing(items: Sequence[object]) -> str:

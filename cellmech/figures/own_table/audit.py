@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import plotly.graph_objects as go
 
 from cellmech.figures.bidi import cells_in_order
-from cellmech.figures.charts import View, bars, in_percent
+from cellmech.figures.charts import View, bars, counted, in_percent
 from cellmech.figures.own_table import audit_words as words
 from cellmech.figures.own_table.answer import named, verdict
 from cellmech.figures.own_table.audit_commands import explain_parts
@@ -59,7 +59,7 @@ def _story(result: Result, cell: Any) -> str:
         column = words.sheet_text(result, HEADER, int(cell.source_column))
         story += f", which stands in row {named(row)}, column {named(column)}"
     if cell.sources > 1:
-        story += f", and in {words.counted(cell.sources - 1, 'other cell')}"
+        story += f", and in {counted(cell.sources - 1, 'other cell')}"
     if cell.outcome == "exact":
         return f"{story}."
     content = f"holds {named(cell.expected)}" if cell.expected.strip() else "is empty"

@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from cellmech.figures.charts import counted
 from cellmech.figures.own_table.answer import named
 from cellmech.results.audit_outcomes import SEVERAL_LINES, TOO_LONG, UNCLEAR, UNSCORED, is_misread
 from cellmech.results.intervals import FEWEST_TABLES
@@ -67,10 +68,6 @@ def points(share: float) -> str:
     if whole in (0, 100) and abs(100 * share - whole) > 1e-9:
         return f"{min(100 * share, 99.9):.1f}"
     return str(whole)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def sheet_text(result: Result, row: int, column: int) -> str:
