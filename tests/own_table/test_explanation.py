@@ -13,6 +13,7 @@ from cellmech.analyses.own_table.answer import judge
 from cellmech.references.models import COUNTING
 from cellmech.tables.formats import FORMATS
 from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.own_prompt import cell_lookup
 
 
 def encode(model, table, cell, continuation="", format="markdown"):
@@ -127,6 +128,13 @@ def test_formats_are_compared_by_the_probability_of_the_cell(llama, reference_of
         ("New York", "", "no answer"),
         ("5", " 4.5\n", "not in table"),
         ("5", " -5\n", "not in table"),
+        ("5", " −5\n", "not in table"),
+        ("1200", " 120\n", "not in table"),
+        ("7 000", " 7\n", "not in table"),
+        ("184.8", " 184\n", "not in table"),
+        ("12 kg", " 12\n", "start of the cell"),
+        ("", "\n\nOslo\n", "wrong row"),
+        ("", "\n\nNote: the cell is empty.\n", "exact"),
         ("$1,717.68", " 1717.68\n", "right in another form"),
         ("12.50", " 12.5\n", "right in another form"),
         ("-$5.10", " 5.1\n", "not in table"),
@@ -146,6 +154,14 @@ def test_formats_are_compared_by_the_probability_of_the_cell(llama, reference_of
 def test_kinds_of_answer(right, response, outcome):
     table = cm.Table(("name", "city", "age"), (("Ann", right, "9"), ("Bo", "Oslo", "8")))
     assert judge(Lookup("", table, (0,), (1,)), response).outcome == outcome
+
+
+@pytest.mark.parametrize("prompt", [{"template": "{table}Give the {column} of {row}."}, {"chat": True}])
+def test_an_answer_that_begins_on_a_new_line_is_not_taken_for_an_empty_cell(prompt):
+    table = cm.Table(("name", "city"), (("Ann", ""), ("Bo", "Oslo")))
+    lookup = cell_lookup(table, (0, 1), "markdown", **prompt)
+    outcomes = [judge(lookup, text).outcome for text in ("\n\nIt is Oslo.\n", "\n", "\n\nQuestion: Who?\n")]
+    assert outcomes == ["not in table", "exact", "exact"]
 
 
 def test_a_right_answer_is_patched_against_another_value(saying):

@@ -10,6 +10,7 @@ from cellmech.tables.names import fold
 from cellmech.tables.table import Table
 from cellmech.tasks.forms import same_value
 from cellmech.tasks.lookup import Lookup
+from cellmech.tasks.own_prompt import TemplateLookup
 from cellmech.tasks.scoring import ANOTHER_FORM, cells_saying, classify, classify_any_form, first_line
 
 Cell = tuple[int, int]
@@ -35,7 +36,23 @@ def _respelled(example: Lookup, spell: Callable[[Cell], str]) -> Lookup:
 
 def began_next_table(response: str) -> bool:
     """Say whether the model left the answer blank, and went on as after the demonstration."""
-    return re.match(r"[ \t]*\n\s*Table:", response) is not None
+    return re.match(r"[ \t]*\n\s*(Table|Question):", response) is not None
+
+
+def _left_blank(example: Lookup, response: str) -> bool:
+    """Say whether the model gave no answer, which is not so if it merely begins its answer on a new line."""
+    if response.partition("\n")[0].strip():
+        return False
+    if not response.strip() or began_next_table(response):
+        return True
+    # Only the standard prompt, as plain text, shows that the answer belongs on the first line.
+    shown = not (example.chat or isinstance(example, TemplateLookup))
+    return shown and not cells_saying(example.table, first_line(response), example.cell, same_value)
+
+
+def _begins(text: str, said: str) -> bool:
+    """Say whether `said` is the start of `text`. "120" is another number than "1200", and not its start."""
+    return text.startswith(said) and not re.match(r"\d[., ]?\d", text[len(said) - 1 :])
 
 
 def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
@@ -44,7 +61,7 @@ def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
     A cell may be given with the format's escapes or without them, and a number or a date in another form.
     """
     said, right = first_line(response), fold(example.answers[0])
-    if not right and not response.partition("\n")[0].strip():
+    if not right and _left_blank(example, response):
         return Judgement("exact")
     if began_next_table(response):
         return Judgement("no answer")
@@ -66,9 +83,9 @@ def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
         return Judgement(outcome)
     if outcome != "not in table":
         return Judgement(outcome, tuple(cells_saying(example.table, said, example.cell, same_value)))
-    if any(fold(text).startswith(fold(said)) for text in (right, written.answers[0])):
+    if any(_begins(fold(text), fold(said)) for text in (right, written.answers[0])):
         return Judgement("start of the cell")
     # "5" is not among the words of "4.5" or "-5".
-    if right and re.search(rf"(?<![\w.,-]){re.escape(right)}(?![.,]?\w)", fold(said)):
+    if right and re.search(rf"(?<![\w.,−–-]){re.escape(right)}(?![.,]?\w)", fold(said)):
         return Judgement("cell and more")
     return Judgement("not in table")
