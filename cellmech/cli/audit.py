@@ -2,8 +2,10 @@
 
 import json
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import isnan
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +16,15 @@ from cellmech.errors import CellmechError, InputError, check_choice
 
 
 @contextmanager
-def _mistakes_as_usage_errors() -> Iterator[None]:
+def _failing_with_status_2() -> Iterator[None]:
+    """Status 1 is the gate's verdict alone, though Python would give it to a crash too."""
     try:
         yield
     except CellmechError as error:
         raise TyperException(" ".join(str(error).splitlines())) from error
+    except Exception as error:
+        traceback.print_exc()
+        raise Exit(2) from error
 
 
 def audit(
@@ -52,13 +58,12 @@ def audit(
     from cellmech.auditing import request
     from cellmech.cli.page_file import check_page
 
-    with _mistakes_as_usage_errors():
+    with _failing_with_status_2():
         check_choice("--format", format, ("table", "json"))
         if min_accuracy is not None and not 0 <= min_accuracy <= 1:
             raise InputError(f"--min-accuracy is {min_accuracy:g}. Give a share from 0 to 1, such as 0.95.")
         reading = {"sheet": sheet, "delimiter": delimiter, "encoding": encoding, "header_row": header_row, "key": key}
         asked = request(file, table_format, options.words(layouts) or None, template, chat, cells, seed, **reading)
-        out = out.expanduser()
         check_page(out, file, template)
         print(f"Loading {model}, to ask for {len(asked.plan.cells):,} cells in each layout.", file=sys.stderr)
 
@@ -75,5 +80,6 @@ def audit(
         found.save(out)
     print(f"Wrote {out}", file=sys.stderr)
     if passed is False:
-        print(f"The {table_format} layout does not reach --min-accuracy {min_accuracy:g}.", file=sys.stderr)
+        measured = "it was not asked about" if isnan(found.accuracy) else f"its accuracy is {found.accuracy:g}"
+        print(f"The {table_format} layout does not reach --min-accuracy {min_accuracy:g}: {measured}.", file=sys.stderr)
         raise Exit(1)

@@ -28,6 +28,16 @@ def test_the_gate_judges_the_users_own_layout_and_the_page_is_written(command, w
     assert (ended, printed["passed"], printed["layout"]) == (status, not status, own)
     assert printed["layouts"][-1]["accuracy"] == 1 and len(printed["not_exact"]) == 8 - printed["exact"]
     assert err[0].startswith("Loading") and "<table" in Path("audit.html").read_text(encoding="utf-8")
+    assert err[-1].endswith(f"its accuracy is {printed['accuracy']:g}." if status else "audit.html")
+
+
+def test_a_crash_is_not_taken_for_the_gates_verdict(command, monkeypatch):
+    def load_model(*_, **__):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr("cellmech.engine.backends.loading.load_model", load_model)
+    status, _, err = command("audit", "sheet.csv", "--min-accuracy", "0.5", "--out", "~old.html")
+    assert (status, err[-1]) == (2, "MemoryError: no room")
 
 
 @pytest.mark.slow
