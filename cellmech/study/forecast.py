@@ -16,9 +16,8 @@ from cellmech.study.questions import benchmark_sample, table_questions
 from cellmech.study.step import Step
 from cellmech.study.worker import Worker
 from cellmech.tasks.axes import Axis
-from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.counterfactuals import Protocol
-from cellmech.tasks.questions import pose
+from cellmech.tasks.questions import Questions, pose
 
 # Lengths are measured on this many prompts at most.
 SAMPLED = 200
@@ -44,7 +43,7 @@ def _lookup_lengths(worker: Worker) -> list[int]:
     return [len(tokenizer(str(example.prompt))["input_ids"]) for example in worker.context.examples[:SAMPLED]]
 
 
-def _question_lengths(worker: Worker, questions: Sequence[Question]) -> list[int]:
+def _question_lengths(worker: Worker, questions: Questions) -> list[int]:
     tokenizer, table_format = worker.runner.encoder.tokenizer, worker.context.settings.format
     return [len(tokenizer(str(pose(one, table_format).prompt))["input_ids"]) for one in questions[:SAMPLED]]
 

@@ -21,7 +21,7 @@ from cellmech.results.result import Head
 from cellmech.tasks.pairs import EncodedPair, Pair
 from cellmech.tasks.tokens import common_length
 
-Unit = TypeVar("Unit", Head, Node)
+Unit = TypeVar("Unit", bound=Head | Node)
 
 
 class Units(ABC, Generic[Unit]):
@@ -79,7 +79,8 @@ class Nodes(Units[Node]):
         self._regions, self._n_heads = regions, analysis.adapter.n_heads
         self._column = {number: column for column, number in enumerate(regions.names)}
         self.shape = len(analysis.layers), self._n_heads, len(regions.names)
-        differing, ending = set(), set()
+        differing: set[int] = set()
+        ending: set[int] = set()
         for pair in pairs:
             with suppress(Excluded):
                 encoded = pair.encode(analysis.encoder)

@@ -16,7 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 # Only AMD's processors have SSE4a. An older torch cannot say, and keeps its default.
-_AMD = getattr(torch.cpu, "get_capabilities", dict)().get("sse4a", False)
+_AMD = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("sse4a", False)
 # A call to oneDNN costs about as much as a million multiplications.
 LEAST_MULTIPLICATIONS = 1 << 21
 LEAST_WEIGHTS = 1 << 15
