@@ -151,6 +151,8 @@ def test_any_edge_between_heads_at_any_tokens_equals_four_passes(contrast, refer
         ({"positions": 3}, InputError, "Only the last token"),
         ({"to": [(2, 1, "q")], "positions": 5, "receiver_positions": "last"}, NoExamplesError, "only its own token"),
         ({"to": [(2, 1, "k")], "positions": 5, "receiver_positions": 4}, NoExamplesError, "later tokens"),
+        ({"to": [(2, 1, "v")], "receiver_positions": 5}, NoExamplesError, "only from the last token"),
+        ({"to": [(2, 1, "q")], "positions": 5}, NoExamplesError, "only from the last token"),
         ({"direct": "no"}, InputError, "False, True"),
     ],
 )

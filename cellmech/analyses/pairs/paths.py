@@ -99,6 +99,12 @@ def _exclude_if_cut(sent: Sequence[int], received: Sequence[int], receivers: Seq
         raise Excluded("a head cannot read later tokens (put positions before receiver_positions)")
 
 
+def _exclude_if_unread(sent: Sequence[int], received: Sequence[int], receivers: Sequence[Receiver], last: int) -> None:
+    """Exclude a pair in which receivers of the last layer cannot change the `last` token, which alone reads them."""
+    if last not in received or (last not in sent and all(receiver.port == "q" for receiver in receivers)):
+        raise Excluded("the last layer's heads reach the logits only from the last token (include it in the positions)")
+
+
 def patch_paths(
     model: Model,
     pairs: Pair | Sequence[Pair],
@@ -145,7 +151,10 @@ def patch_paths(
         if sent == "last" and isinstance(received, str):
             return pair.encode(analysis.encoder)
         encoded = encode_aligned(analysis, pair)
-        _exclude_if_cut(_tokens(encoded, len(encoded), sent), _tokens(encoded, len(encoded), received), receivers)
+        at, heard_at = (_tokens(encoded, len(encoded), chosen) for chosen in (sent, received))
+        _exclude_if_cut(at, heard_at, receivers)
+        if receivers[0].layer == analysis.layers[-1]:
+            _exclude_if_unread(at, heard_at, receivers, len(encoded) - 1)
         return encoded
 
     def margins(contrast: Contrast) -> dict[str, Any]:
