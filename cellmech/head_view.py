@@ -6,7 +6,7 @@ from typing import Any
 from cellmech.analyses.pairs.head_view import Shown, read_head
 from cellmech.engine.backends.adapter import Model
 from cellmech.figures.pages import framed
-from cellmech.figures.pairs.head_view import finding, head_page, plain_view
+from cellmech.figures.pairs.head_view import finding, head_page, page_height, plain_view
 from cellmech.files import write_text
 from cellmech.results.result import Result
 
@@ -28,8 +28,7 @@ class HeadView(Result):
         return finding(self)
 
     def _repr_html_(self) -> str:
-        height = 58 if "text" in self.data else 36
-        return framed(self.to_html(), "Attention head", height, plain=plain_view(self))
+        return framed(self.to_html(), "Attention head", page_height(self), plain=plain_view(self))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}

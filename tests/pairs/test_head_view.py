@@ -147,6 +147,22 @@ def test_hovering_in_a_notebooks_frame(llama, open_page, tmp_path):
     assert MARKUP in page.locator("table").last.text_content() and page.locator("img").count() == 0
 
 
+def test_a_frame_that_is_shown_late_has_the_chosen_token_in_sight(llama, open_page, tmp_path):
+    expect = pytest.importorskip("playwright.sync_api").expect
+    view = cm.show_head(llama, cm.generate(1, 14, 4)[0], HEAD)
+    (tmp_path / "cell.html").write_text(f'<meta charset="utf-8"><main hidden>{view._repr_html_()}</main>', "utf-8")
+    page, errors, _ = open_page(tmp_path / "cell.html")
+    page.set_viewport_size({"width": 900, "height": 1600})
+    page.evaluate("document.querySelector('main').hidden = false")
+    frame = page.frame_locator("iframe")
+    tokens = frame.locator("#tokens span")
+    expect(tokens.last).to_be_in_viewport(timeout=30_000)
+    expect(tokens.first).not_to_be_in_viewport()
+    frame.locator("#position").fill("0")
+    expect(tokens.first).to_be_in_viewport(timeout=30_000)
+    assert errors == []
+
+
 def test_a_saved_page_of_part_of_a_long_text(llama, open_page, tmp_path, monkeypatch):
     monkeypatch.setattr(head_view, "MOST_WEIGHTS", 400)
     view = cm.show_head(llama, f"</script>{MARKUP} {TEXT}", HEAD, position=30)

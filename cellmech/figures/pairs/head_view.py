@@ -14,6 +14,9 @@ from cellmech.tables.names import quoted
 LEVELS = 65535
 # The plain view lists this many tokens, and marks the cells that get this much.
 PLAIN_RANKS, PLAIN_SHARE = 5, 0.02
+# These heights are in rem. The table and the tokens each scroll beyond theirs.
+GRID_HEIGHT, TOKENS_HEIGHT, LINE_HEIGHT, OTHER_HEIGHT = 32, 16, 1.5, 34
+LINE_LETTERS = 80
 ENDS = ("promoted", "suppressed")
 DIRECT = (
     "These are the logits that the head adds directly, against the vocabulary’s mean. "
@@ -125,6 +128,8 @@ def head_page(result: Result) -> str:
         last_query=int(data["query"][-1]),
         packed=_packed(result),
         levels=LEVELS,
+        grid_height=GRID_HEIGHT,
+        tokens_height=TOKENS_HEIGHT,
         rows=rows,
         marks={tuple(cell): "asked" for cell in notes.get("cells", ())},
         cell_of=data["cell"].to_numpy().tolist() if rows else [],
@@ -132,6 +137,14 @@ def head_page(result: Result) -> str:
         lead=_lead(result),
         direct=DIRECT,
     )
+
+
+def page_height(result: Result) -> int:
+    """Estimates the page's height in rem, since a sandboxed frame cannot ask its page."""
+    text = "".join(result.data["token"].to_numpy().tolist())
+    lines = sum(len(line) // LINE_LETTERS + 1 for line in text.split("\n"))
+    grid = min(GRID_HEIGHT, LINE_HEIGHT * result.data.sizes.get("row", 0))
+    return round(OTHER_HEIGHT + grid + min(TOKENS_HEIGHT, LINE_HEIGHT * lines))
 
 
 def plain_view(result: Result) -> str:
