@@ -167,6 +167,25 @@ def test_any_cells_of_any_batch(llama, data):
     assert_close(found, expected, atol=5e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("site", "setter", "cells"),
+    [
+        ("resid_pre", "layer_pos", [(1, slice(3, 4)), (1, slice(0, 2)), (1, slice(-2, 9)), (1, slice(3, 1))]),
+        ("z", "layer_pos_head_vector", [(0, slice(1, 3), slice(1, 3)), (1, slice(2, 4), slice(2, 9))]),
+        (
+            "pattern",
+            "layer_head_dest_src_pos_pattern",
+            [(0, 1, slice(2, 4), slice(1, 3)), (1, 0, slice(0, 3), slice(1, 2))],
+        ),
+        ("mlp_out", "layer_pos", [(0, torch.tensor(2)), (1, torch.tensor(0))]),
+    ],
+    ids=["positions", "heads", "keys", "tensors"],
+)
+def test_an_index_may_hold_slices_and_tensors(llama, site, setter, cells):
+    arguments = llama, CORRUPT, cache_of(llama), metric, getattr(theirs, f"{setter}_patch_setter"), site
+    assert_same(*(one.generic_activation_patch(*arguments, index_df=pd.DataFrame(cells)) for one in (ours, theirs)))
+
+
 def test_the_index_comes_back_on_request(llama):
     (found, index), (expected, own) = (some_cells(one, llama, "z", return_index_df=True) for one in (ours, theirs))
     assert_same(found, expected)
@@ -259,8 +278,10 @@ def test_a_torch_hook_that_packing_would_misplace_is_noticed(llama):
         ("no site for blocks.1.attn.hook_attn_scores", {"activation_name": "attn_scores"}),
         ("differ in length", {"corrupted_tokens": CORRUPT[:, :3]}),
         ("padded on the left", {"corrupted_tokens": torch.tensor([[1, 1, 30, 40], [98, 21, 31, 41]])}),
+        ("entry of index_df", {"index_df": pd.DataFrame([(1, [0, 2]), (2, [1, 3])])}),
+        ("entry of index_df", {"index_df": pd.DataFrame([(1, slice(0, 4, 2))])}),
     ],
-    ids=["setter", "site", "length", "padding"],
+    ids=["setter", "site", "length", "padding", "list", "stride"],
 )
 def test_what_the_engine_cannot_do_goes_to_transformer_lens(llama, reason, changes):
     arguments = {
@@ -310,6 +331,11 @@ def test_a_toy_model_with_no_tokenizer_and_no_mlp():
 def test_a_cache_that_does_not_fit(llama, tokens, options, message):
     with pytest.raises(InputError, match=message):
         ours.get_act_patch_attn_head_out_by_pos(llama, CORRUPT, cache_of(llama, tokens, **options), metric)
+
+
+def test_logits_and_cache_together_are_no_cache(llama):
+    with pytest.raises(InputError, match="not a cache"):
+        ours.get_act_patch_resid_pre(llama, CORRUPT, llama.run_with_cache(CLEAN), metric)
 
 
 def test_another_models_cache_and_a_head_that_is_not_there(llama, model_of):

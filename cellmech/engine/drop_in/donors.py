@@ -8,7 +8,8 @@ from jaxtyping import Int
 from torch import Tensor
 from transformer_lens.utilities import get_act_name
 
-from cellmech.engine.backends.adapter import Adapter
+from cellmech.arguments import native
+from cellmech.engine.backends.adapter import Adapter, NotPackable
 from cellmech.engine.drop_in.rehearsal import Patch
 from cellmech.engine.edits import Edit
 from cellmech.engine.sites import NAMES, SITES, locate
@@ -52,6 +53,8 @@ class Donor:
             cached = cache[hook].detach()
         except KeyError:
             raise InputError(f"clean_cache has no {hook}; cache it with model.run_with_cache.") from None
+        except TypeError:
+            raise InputError("clean_cache is not a cache; make one as in _, cache = model.run_with_cache(x).") from None
         if cached.ndim <= len(self._axes):
             raise InputError(f"clean_cache's {hook} has no batch axis; make it without remove_batch_dim.")
         if len(cached) not in (1, len(tokens)):
@@ -67,21 +70,23 @@ class Donor:
         indices = [*patch.indices[1:], *[slice(None)] * (self.clean.ndim - len(patch.indices))]
         if len(indices) > len(self._axes):
             raise InputError(f"This patch_setter takes more axes than {self._hook} has; choose another.")
-        region = []
-        for axis, size, index in zip(self._axes, self.clean.shape[1:], indices, strict=True):
-            inside = isinstance(index, int) and -size <= index < size
-            if axis in ("token", "key") and size != self._corrupt_length and not inside:
-                raise InputError(
-                    f"The clean prompts have {size} tokens and the corrupted ones {self._corrupt_length}, "
-                    "so their positions do not line up; make them equally long."
-                )
-            if isinstance(index, slice):
-                region.append(slice(0, size))
-            elif inside:
-                region.append(slice(index % size, index % size + 1))
-            else:
-                raise InputError(f"There is no {axis} {index} at {self._hook}: choose from 0 to {size - 1}.")
-        return tuple(region)
+        return tuple(map(self._span, self._axes, self.clean.shape[1:], map(native, indices)))
+
+    def _span(self, axis: str, size: int, index: object) -> slice:
+        """Write an index along one axis as a slice. One that picks several places apart is left to TransformerLens."""
+        outside = isinstance(index, int) and not -size <= index < size
+        if axis in ("token", "key") and size != self._corrupt_length and (outside or index == slice(None)):
+            raise InputError(
+                f"The clean prompts have {size} tokens and the corrupted ones {self._corrupt_length}, "
+                "so their positions do not line up; make them equally long."
+            )
+        if isinstance(index, slice) and index.step in (None, 1):
+            return slice(*index.indices(size)[:2])
+        if not isinstance(index, int):
+            raise NotPackable("an entry of index_df is neither one number nor a slice of neighbours")
+        if outside:
+            raise InputError(f"There is no {axis} {index} at {self._hook}: choose from 0 to {size - 1}.")
+        return slice(index % size, index % size + 1)
 
     def compare(self, activation: Tensor, hook: object) -> None:
         """Note where the clean values differ from those of the corrupt run, on which this is a hook."""
