@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
+from unicodedata import east_asian_width
 
 from cellmech.arguments import count
 from cellmech.errors import Excluded, InputError
@@ -24,10 +25,16 @@ class Region(NamedTuple):
     span: Span
 
 
+def _is_inside_a_word(prompt: str, at: int) -> bool:
+    """Say whether a cut before this character would part a word. Chinese and Japanese put no space between theirs."""
+    sides = prompt[max(at - 1, 0) : at + 1]
+    return bool(re.fullmatch(r"\w\w", sides)) and all(east_asian_width(side) != "W" for side in sides)
+
+
 def _occurrences(prompt: str, text: str) -> list[Span]:
     """Find a text as whole words, so that "to" is not found in "store". One that is never whole is found in words."""
-    whole = list(re.finditer(rf"(?<!\w){re.escape(text)}(?!\w)", prompt))
-    return [Span(*match.span()) for match in whole or re.finditer(re.escape(text), prompt)]
+    found = [Span(*match.span(1)) for match in re.finditer(f"(?=({re.escape(text)}))", prompt)]
+    return [span for span in found if not any(_is_inside_a_word(prompt, end) for end in span)] or found
 
 
 def _locate(prompt: str, name: str, place: Place) -> Span:

@@ -131,3 +131,20 @@ def test_regions_key_a_pairs_records_and_a_pair_without_any_keeps_its_key():
     text = "the value is"
     assert pair_of(text).id == digest([text, "the table is", " of", " for", None])
     assert len({pair.id for pair in (pair_of(text), pair_of(text, a="value"), pair_of(text, a="is"))}) == 3
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "starts"),
+    [
+        ("Mary and John left, John said", " John", [8, 19]),
+        ("to the store, to town", "to ", [0, 14]),
+        ("a, b , c", ",", [1, 5]),
+        ("北京很大。北京。", "北京", [0, 5]),
+    ],
+    ids=["space before", "space after", "mark", "no spaces"],
+)
+def test_occurrences_are_counted_whatever_stands_beside_an_edge_that_parts_no_word(prompt, text, starts):
+    regions = pair_of(prompt, "other", first=(text, 1), second=(text, 2)).regions
+    assert [region.span.start for region in regions] == starts
+    with pytest.raises(InputError, match="stands 2 times"):
+        pair_of(prompt, "other", either=text)
