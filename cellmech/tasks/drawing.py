@@ -10,17 +10,14 @@ from cellmech.tables.formats import Format
 from cellmech.tables.generator import Size, size_range
 from cellmech.tables.table import Table
 from cellmech.tasks.counterfactuals import nothing_left
+from cellmech.tasks.exclusions import WithExclusions
 from cellmech.tasks.listing import as_sequence
 from cellmech.tasks.lookup import Demonstration, Lookup
 from cellmech.tasks.templates import listed_templates
 
 
-class Lookups(list[Lookup]):
-    """Lookups, with the reason for each draw that gave none. Results count these among their exclusions."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.excluded: dict[str, str] = {}
+class Lookups(WithExclusions[Lookup]):
+    """Lookups, with the reason for each draw that gave none."""
 
 
 def _excerpt(table: Table, height: int, width: int, random: Random) -> tuple[Table, list[int], list[int]]:

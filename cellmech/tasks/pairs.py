@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, Self
 
 from cellmech.errors import Excluded, InputError
 from cellmech.hashing import digest
+from cellmech.tasks.exclusions import WithExclusions
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.named_regions import Place, Region, locate_regions, map_named_regions, numbered_names, with_regions
 from cellmech.tasks.regions import NAMES, Change, map_regions, names_for
@@ -48,6 +49,9 @@ class Pair:
         corrupt prompt may differ only inside them. Pairs with the same names are averaged region by region, however
         long they are and wherever their regions lie.
         """
+        for name, text in {"clean": clean, "corrupt": corrupt, "answer": answer, "foil": foil}.items():
+            if not isinstance(text, str):
+                raise InputError(f"{name} must be one text, not {type(text).__name__}; make a pair for each prompt.")
         if clean == corrupt:
             raise InputError("The clean and corrupt prompts are the same, so there is nothing to patch.")
         if answer == foil or not (answer and foil):
@@ -150,14 +154,17 @@ def named_regions(pairs: Iterable[Pair]) -> dict[int, str]:
     return dict(enumerate(next(iter(kinds), ()), start=1))
 
 
-class Pairs(list[Pair]):
+class Pairs(WithExclusions[Pair]):
     """Pairs, with the examples that gave none (`excluded`, id to reason) and the ids of those whose
-    question was moved to another cell (`retargeted`). A slice is a plain list.
+    question was moved to another cell (`retargeted`).
     """
 
     def __init__(
         self, pairs: Iterable[Pair], excluded: Mapping[str, str] | None = None, retargeted: Iterable[str] = ()
     ) -> None:
-        super().__init__(pairs)
-        self.excluded = dict(excluded or {})
+        super().__init__(pairs, excluded)
         self.retargeted = list(retargeted)
+
+    def __iadd__(self, other: Iterable[Any]) -> Self:
+        self.retargeted = [*self.retargeted, *getattr(other, "retargeted", ())]
+        return super().__iadd__(other)

@@ -4,6 +4,7 @@ from support.spans import encoder
 
 import cellmech as cm
 from cellmech.tasks.counterfactuals import make_pairs
+from cellmech.tasks.pairs import Pairs
 
 
 def test_shared_leading_tokens_move_into_the_prompt():
@@ -25,3 +26,26 @@ def test_a_swap_keeps_the_question_and_makes_the_foil_its_answer(change):
         )
         assert pair.foil == " " + corrupt.table.rows[row][column]
         assert [row[1:] for row in clean.table.rows] == [row[1:] for row in corrupt.table.rows]
+
+
+@pytest.mark.parametrize("given", [(["a b"], ["a c"], " x", " y"), ("a b", "a c", 11, 12)], ids=["lists", "ids"])
+def test_a_pair_is_made_of_texts_alone(given):
+    with pytest.raises(cm.CellmechError, match="must be one text"):
+        cm.Pair.from_text(*given)
+
+
+def test_joined_pairs_keep_what_each_part_left_out():
+    one, two = make_pairs(encoder(), cm.generate(2, 3, 3), "row", "question")
+    first, second = Pairs([one], {two.id: "long", "x": "odd"}, [one.id]), Pairs([two], {"x": "short"}, [two.id])
+    joined = first + second
+    assert joined == [one, two] and joined.retargeted == [one.id, two.id]
+    assert joined.excluded == {f"{two.id}*": "long", "x": "odd", "x*": "short"}
+    assert (first, first.excluded, first.retargeted) == ([one], {two.id: "long", "x": "odd"}, [one.id])
+    from_plain = sum([first, second], [])  # noqa: RUF017
+    assert (from_plain, vars(from_plain)) == (joined, vars(joined))
+
+
+def test_a_result_counts_what_each_of_the_joined_lists_left_out(llama):
+    tables = [cm.Table(["name", "city"], [[name, "Rome"]]) for name in ("Ann", "Bob")]
+    lookups = cm.draw_lookups(tables[0], 2) + cm.draw_lookups(tables[1], 3)
+    assert cm.measure_accuracy(llama, lookups).counts().startswith("2 examples used, 3 excluded")
