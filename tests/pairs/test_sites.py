@@ -233,6 +233,12 @@ def test_a_metric_of_the_logits_alone_is_refused_before_any_run():
         cm.Metric("first", lambda logits: logits[:, 0])
 
 
+@pytest.mark.parametrize("positions", ["last", "each", "regions"])
+def test_no_pairs_are_said_to_be_none(llama, positions):
+    with pytest.raises(NoExamplesError, match="none was given"):
+        sweep(llama, [], "z", positions=positions)
+
+
 def test_what_needs_equal_lengths_says_so(llama):
     unequal = text_pair(llama, corrupt="| a | e | f | c | d")
     for pairs in (unequal, [text_pair(llama), text_pair(llama, "| b", "| e")]):

@@ -33,7 +33,7 @@ END_PARTS = ("end, but for the last token", "last token")
 
 def region_names(analysis: Analysis, pairs: Sequence[Pair]) -> dict[int, str]:
     """Say what the pairs' regions are called. Averaging is refused where a number would mean different things."""
-    if analysis.settings["change"] == "mixed":
+    if pairs and analysis.settings["change"] == "mixed":
         raise InputError("These pairs differ in change or protocol, so their regions do; patch each kind apart.")
     if named := named_regions(pairs):
         return named
