@@ -19,6 +19,7 @@ from cellmech.engine.sweeps import Contrast, Direction
 from cellmech.errors import Excluded, InputError
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Ranking
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import EncodedPair, Pair, named_regions
 from cellmech.tasks.regions import NAMES
 
@@ -121,7 +122,7 @@ def attribute_heads(
     along the path on which all heads move to the other run together, so `summed_estimate` approaches
     `total_effect`, the exact effect of patching them all, but for the jumps where a token changes its experts.
     """
-    pairs = sweeping.listed(pairs)
+    pairs = listed_pairs(pairs)
     analysis = sweeping.begin(model, "attribution", pairs, direction, min_gap, memory=memory, steps=steps)
     analysis.adapter.require_heads()
     return analysis.ranking(attribute(analysis, pairs, Regions.of(analysis, pairs), steps), by="estimate")

@@ -18,6 +18,7 @@ from cellmech.engine.backends.adapter import Model
 from cellmech.errors import InputError, NoExamplesError, check_choice
 from cellmech.hashing import fraction
 from cellmech.results.result import Ranking, Result
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import Pair
 
 FEWEST_TABLES = 4
@@ -96,7 +97,7 @@ def find_circuit(  # type: ignore[misc]  # The overloads leave the other options
     path_points(steps)
     if top is not None and unit == "head":
         raise InputError('top says among how many nodes to look for edges; add unit="head-region", or leave it out.')
-    pairs = sweeping.listed(pairs)
+    pairs = listed_pairs(pairs)
     settings = {"keep": keep, "steps": steps, "controls": controls, "seed": seed}
     analysis = sweeping.begin(model, KINDS[unit], pairs, "noise", min_gap, memory=memory, **settings)
     analysis.adapter.require_heads()

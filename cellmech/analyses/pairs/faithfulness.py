@@ -19,6 +19,7 @@ from cellmech.engine.trace import CACHE, Run, Trace
 from cellmech.errors import InputError
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Result
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import EncodedPair, Pair
 
 UNABLATED = (
@@ -124,7 +125,7 @@ def measure_faithfulness(
     its output, at all positions, from the corrupt run. `empty_faithfulness` is the true zero, since embeddings and
     MLPs are left alone. `removal_cost` is the share lost when just these heads are replaced.
     """
-    pairs = sweeping.listed(pairs)
+    pairs = listed_pairs(pairs)
     settings = {"controls": controls, "seed": seed}
     analysis = sweeping.begin(model, "faithfulness", pairs, "noise", min_gap, memory=memory, **settings)
     Regions.of(analysis, pairs)

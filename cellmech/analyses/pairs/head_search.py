@@ -17,6 +17,7 @@ from cellmech.errors import InputError
 from cellmech.results.heads import on_head_grid
 from cellmech.results.intervals import estimate
 from cellmech.results.result import Ranking, by_score, family_size
+from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import Pair
 
 # A head is patched in every region whose estimate is at least this share of its largest.
@@ -53,7 +54,7 @@ def search_heads(
     the estimates' own top held. `missed` counts sampled heads that reach the shortlist's top, and
     `missed_at_most` bounds all such heads, at 95%. The provenance has the `head_sets` that were patched.
     """
-    pairs = sweeping.listed(pairs)
+    pairs = listed_pairs(pairs)
     analysis = sweeping.begin(model, "head-search", pairs, direction, min_gap, memory=memory, steps=steps, seed=seed)
     analysis.adapter.require_heads()
     count = analysis.adapter.n_layers * analysis.adapter.n_heads

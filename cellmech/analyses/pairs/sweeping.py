@@ -16,7 +16,6 @@ from cellmech.engine.trace import EVERYTHING, Keep
 from cellmech.errors import Excluded, InputError, check_choice
 from cellmech.results.intervals import estimate
 from cellmech.results.records import Records
-from cellmech.tasks.listing import listed_pairs
 from cellmech.tasks.pairs import EncodedPair, Pair
 
 Average = Literal["ratio-of-means", "mean-of-ratios"]
@@ -25,8 +24,6 @@ Patches = Callable[[Contrast], list[list[Edit]]]
 MIN_GAP = 0.25
 # In traces. One pair's patches inside the table fill many rows, so a larger batch would only risk more work.
 LONG_SWEEP = 16
-
-listed = listed_pairs
 
 
 def begin(model: Model, kind: str, pairs: Sequence[Pair], direction: str, min_gap: float, **settings: Any) -> Analysis:
