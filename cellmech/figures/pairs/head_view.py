@@ -15,7 +15,7 @@ LEVELS = 65535
 # The plain view lists this many tokens, and marks the cells that get this much.
 PLAIN_RANKS, PLAIN_SHARE = 5, 0.02
 # These heights are in rem. The table and the tokens each scroll beyond theirs.
-GRID_HEIGHT, TOKENS_HEIGHT, LINE_HEIGHT, OTHER_HEIGHT = 32, 16, 1.5, 34
+GRID_HEIGHT, TOKENS_HEIGHT, LINE_HEIGHT, OTHER_HEIGHT = 32, 16, 1.5, 36
 LINE_LETTERS = 80
 ENDS = ("promoted", "suppressed")
 DIRECT = (
