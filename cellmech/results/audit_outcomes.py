@@ -7,7 +7,7 @@ UNSCORED = (NOT_ASKED, TOO_LONG, SEVERAL_LINES)
 # The answer's text stands both in the asked row and in the asked column, so it cannot say which way the model slipped.
 ROW_OR_COLUMN = "wrong row or column"
 # These are not right, but nor do they show that the model went to the wrong place.
-UNCLEAR = ("cell and more", "start of the cell", "cut off")
+UNCLEAR = ("cell and more", "start of the cell", "part of the cell", "cut off")
 
 
 def is_misread(outcome: str) -> bool:

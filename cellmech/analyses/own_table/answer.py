@@ -14,6 +14,7 @@ from cellmech.tasks.own_prompt import TemplateLookup
 from cellmech.tasks.scoring import ANOTHER_FORM, cells_saying, classify, classify_any_form, first_line
 
 Cell = tuple[int, int]
+_NUMBER_OR_WORD = re.compile(r"(?:(?<!\w)[-−–])?\d+(?:[., ]\d+)*|[^\W\d]+")
 
 
 class Judgement(NamedTuple):
@@ -55,6 +56,13 @@ def _begins(text: str, said: str) -> bool:
     return text.startswith(said) and not re.match(r"\d[., ]?\d", text[len(said) - 1 :])
 
 
+def _is_later_part(text: str, said: str) -> bool:
+    """Say whether `said` is whole numbers or words of `text`, after its first: "213" of "70-71-72=213", "7" of "T7"."""
+    pieces = list(_NUMBER_OR_WORD.finditer(text))[1:]
+    ends = {piece.end() for piece in pieces} | {len(text)}
+    return any(text.startswith(said, piece.start()) and piece.start() + len(said) in ends for piece in pieces)
+
+
 def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
     """Give a response one of the study's classes, or a finer name for what a study counts as not in the table.
 
@@ -85,6 +93,8 @@ def judge(example: Lookup, response: str, finished: bool = True) -> Judgement:
         return Judgement(outcome, tuple(cells_saying(example.table, said, example.cell, same_value)))
     if any(_begins(fold(text), fold(said)) for text in (right, written.answers[0])):
         return Judgement("start of the cell")
+    if _is_later_part(right, fold(said)):
+        return Judgement("part of the cell")
     # "5" is not among the words of "4.5" or "-5".
     if right and re.search(rf"(?<![\w.,−–-]){re.escape(right)}(?![.,]?\w)", fold(said)):
         return Judgement("cell and more")
