@@ -31,6 +31,16 @@ def test_the_gate_judges_the_users_own_layout_and_the_page_is_written(command, w
     assert err[-1].endswith(f"its accuracy is {printed['accuracy']:g}." if status else "audit.html")
 
 
+def test_the_advice_comes_with_the_command_that_writes_the_sheet_as_it_was_tested(command, wired_folder):
+    table = cm.generate(1, 12, 3, values="mixed")[0].table
+    Path("long sheet.csv").write_text(render(table, "csv"))
+    options = ["--key", table.header[0], "--table-format", "cell-lines", "--layouts", "pipes"]
+    _, out, _ = command("audit", "long sheet.csv", "--model", wired_folder("counting"), *options)
+    remedy = shlex.split(out.splitlines()[-1].removeprefix("To write it so, run: cellmech"))
+    assert remedy == ["table", "long sheet.csv", "--key", table.header[0], "--to", "pipes"]
+    assert command(*remedy)[1] == render(table, "pipes") and 'id="remedy"' in Path("audit.html").read_text("utf-8")
+
+
 def test_a_crash_is_not_taken_for_the_gates_verdict(command, monkeypatch):
     def load_model(*_, **__):
         raise MemoryError("no room")

@@ -9,7 +9,7 @@ from cellmech.figures.bidi import cells_in_order
 from cellmech.figures.charts import View, bars, counted, in_percent
 from cellmech.figures.own_table import audit_words as words
 from cellmech.figures.own_table.answer import named, verdict
-from cellmech.figures.own_table.audit_commands import explain_parts
+from cellmech.figures.own_table.audit_commands import explain_parts, remedy, table_command
 from cellmech.figures.own_table.audit_summary import answers, layout_rows, not_exact, score
 from cellmech.figures.pages import render_page
 from cellmech.results.audit_outcomes import ROW_OR_COLUMN, SEVERAL_LINES, UNCLEAR, UNSCORED
@@ -63,7 +63,7 @@ def _story(result: Result, cell: Any) -> str:
     if cell.outcome == "exact":
         return f"{story}."
     content = f"holds {named(cell.expected)}" if cell.expected.strip() else "is empty"
-    return f"{story}. The cell {content}."
+    return f"{story}. The asked cell {content}."
 
 
 def _script_data(result: Result, layouts: list[str]) -> dict[str, Any]:
@@ -93,6 +93,8 @@ def audit_page(result: Result) -> str:
         name=PurePath(file).name if file else "this sheet",
         headline=words.headline(result),
         advice=words.advice(result),
+        remedy=remedy(result),
+        table_command=table_command(result),
         findings=words.findings(result),
         caveats=words.caveats(result),
         left_out=words.left_out(result),

@@ -1,4 +1,4 @@
-"""The command that explains one cell of an audit, with the same model and the same prompt."""
+"""The commands that follow an audit. Each reads the sheet as the audit did, and so gives the model the same text."""
 
 import shlex
 import unicodedata
@@ -36,8 +36,27 @@ def _flags(options: dict[str, Any]) -> list[str]:
     return flags
 
 
+def _file_word(file: str) -> str:
+    return shell_word(f"./{file}" if file.startswith("-") else file)
+
+
+def table_command(result: Result, layout: str = "LAYOUT") -> str:
+    """Gives the command that writes the sheet as it was tested. Records begin with the key, so `--key` matters."""
+    source = result.provenance["source"]
+    flags = _flags(source["reading"] | {"to": layout})
+    return " ".join(["cellmech table", _file_word(source["file"] or "FILE"), *flags])
+
+
+def remedy(result: Result) -> str | None:
+    """Gives the command that writes the sheet's file in the advised layout, if there is one."""
+    advice = result.provenance["advice"]
+    if advice["status"] == "helps" and advice["layout"] in LAYOUTS and result.provenance["source"]["file"]:
+        return table_command(result, advice["layout"])
+    return None
+
+
 def explain_parts(result: Result, layout: str, row: str, column: str) -> list[str]:
-    """Gives the parts of the command, to be joined by spaces.
+    """Gives the parts of the command that explains one cell with the same model and prompt, to be joined by spaces.
 
     A table that came from no file, or a format of the user's own, can only be explained from Python.
     """
@@ -48,11 +67,10 @@ def explain_parts(result: Result, layout: str, row: str, column: str) -> list[st
         arguments = [f"{name}={value!r}," for name, value in given.items() if value]
         table = "table" if source["file"] is None else repr(source["file"])
         return [f"cm.explain(model, {table},", *arguments, f"format={repr(layout) if layout in LAYOUTS else '...'})"]
-    file = f"./{source['file']}" if source["file"].startswith("-") else source["file"]
     loading = {"model": model["name"], "revision": model.get("asked_revision") or None, "dtype": model["dtype"]}
     asked = {"row": row, "column": column, "table_format": layout}
     return [
         "cellmech explain",
-        shell_word(file),
+        _file_word(source["file"]),
         *_flags(asked | source["reading"] | loading | source["loading"] | prompt),
     ]

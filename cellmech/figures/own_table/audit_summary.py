@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cellmech.figures.own_table import audit_words as words
-from cellmech.figures.own_table.audit_commands import explain_parts
+from cellmech.figures.own_table.audit_commands import explain_parts, remedy
 from cellmech.results.audit_outcomes import UNSCORED
 from cellmech.results.intervals import stored_interval
 from cellmech.results.result import Result
@@ -54,7 +54,10 @@ def audit_text(result: Result) -> str:
     rows = [(row["layout"], score(row), f"{row['tokens']:,}") for row in layout_rows(result)]
     layouts = pd.DataFrame(rows, columns=["layout", "exact (95% interval)", "tokens"]).to_string(index=False)
     found = [words.headline(result), *words.findings(result), *words.caveats(result)]
-    return "\n".join([*found, "", layouts, "", words.advice(result)])
+    advice = words.advice(result)
+    if command := remedy(result):
+        advice += f"\nTo write it so, run: {command}"
+    return "\n".join([*found, "", layouts, "", advice])
 
 
 def audit_json(result: Result) -> dict[str, Any]:

@@ -47,9 +47,9 @@ _ADVICE = {
         "{gain_high} points, on {rows} rows that took no part in choosing, for {token_ratio:.1f} times the tokens."
     ),
     "not shown": (
-        "No layout is shown to help: {layout} did best on half of the rows, but on the other {rows} it got "
-        "{accuracy}% right against {own_accuracy}%, so the true gain could be anywhere from {gain_low} to "
-        "{gain_high} points."
+        "No layout is shown to help: {layout} did best on half of the rows, and on the other {rows} it got "
+        "{accuracy}% right against {own_accuracy}% for {own}, but that leaves its true gain anywhere from {gain_low} "
+        "to {gain_high} points."
     ),
     "none ahead": "No layout is shown to help: none did better than {own} on the rows that were used for choosing.",
     "all right": "Keep the {own} layout: every answer in it was right, so no other can help.",
