@@ -46,10 +46,42 @@ def read(tmp_path):
         ("42<sup>,1</sup>", "42^(,1)"),
         ("log<sub>2</sub>8", "log2 8"),
         ("1<b>2</b>3", "123"),
+        ("10<sup>-</sup><sup>3</sup>", "10^-3"),
+        ("10<span style='position:relative; top:-.5em'>6</span>", "10^6"),
+        ("10<span style='vertical-align:top; font-size:70%'>6</span>", "10^6"),
+        ("10<span style='vertical-align:-3px'>2</span>", "10_2"),
+        ("<span style='position:relative; top:-1px'>10</span>", "10"),
+        ("<span style='font-size:0'>00</span>5", "5"),
+        ("1<span class=frac><span class=num>1</span>/<span class=den>2</span></span>", "1 1/2"),
+        ("<math><mn>3</mn><mfrac><mn>1</mn><mn>2</mn></mfrac></math>", "3 1/2"),
+        ("<math><msqrt><mn>2</mn></msqrt></math>", "√(2)"),
     ],
 )
 def test_styled_text_makes_no_other_number(read, markup, text):
     assert read("t.html", f"<table><tr><th>key<th>value<tr><td>x<td>{markup}</table>").rows == (("x", text),)
+
+
+@pytest.mark.parametrize(
+    ("sheet", "text"),
+    [
+        (".c3{vertical-align:super}", "10^6"),
+        ("/* } */ p, table td > SPAN.c3 { position: relative; top: -0.5em !important }", "10^6"),
+        ("@import 'a'; @layer base { #n { vertical-align: sub } }", "10_6"),
+        ("span { display: none }", "10"),
+        ("span { display: block }", "10\n6"),
+        (".loss::before { content: '\\2212' }", "−106"),
+        (".loss:before { content: '(' } .loss:after { content: ')' }", "(106)"),
+        (".c3 { vertical-align: super } span { vertical-align: baseline }", "10^6"),
+        (".c3 { vertical-align: super } .c4 { vertical-align: baseline }", "106"),
+        ("th .c3, tr > .c3, .c3:hover, .c3.other { display: none }", "106"),
+        ("@media (max-width: 40em) { .c3 { display: none } }", "106"),
+        (".c3 { display: none } @media (min-width: 40em) { .c3 { display: inline } }", "106"),
+        (".loss { display: none } td::before { content: attr(data-label) }", "106"),
+    ],
+)
+def test_a_page_s_own_style_sheet_is_followed_inside_cells(read, sheet, text):
+    cell = "<td class=loss>10<span id=n class='c3 c4'>6</span>"
+    assert read("t.html", f"<style>{sheet}</style><table><tr><th>key<th>value<tr><td>x{cell}").rows == (("x", text),)
 
 
 @pytest.mark.parametrize(

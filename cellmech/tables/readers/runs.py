@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 Style = Literal["plain", "raised", "lowered", "struck"]
@@ -12,17 +13,24 @@ _ORDINAL_ENDINGS = ("st", "nd", "rd", "th")
 
 
 class Run(NamedTuple):
+    """A nudged run is only moved up or down, which means something just where it would extend a number."""
+
     text: str
     style: Style = "plain"
+    is_nudged: bool = False
 
 
 def join_runs(runs: Iterable[Run]) -> str:
     """Writes runs as plain text: 10^6, 101_2, 3 1/2 and ~~10~~12. H2O, 1st and Paris[1] need no mark."""
-    filled = [run for run in runs if run.text]
+    # Editors cut one exponent into several runs, such as its sign and its digits.
+    groups = groupby((run for run in runs if run.text), lambda run: run[1:])
+    filled = [Run("".join(run.text for run in group), *look) for look, group in groups]
     written, needs_gap = [""], False
     for index, run in enumerate(filled):
         after_digit = written[-1][-1:].isdecimal()
-        if run.style == "raised" and _is_over_denominator(filled[index + 1 : index + 3]):
+        if run.is_nudged and not after_digit:
+            text = run.text
+        elif run.style == "raised" and _is_over_denominator(filled[index + 1 : index + 3]):
             text = f" {run.text}" if after_digit else run.text
         else:
             text = _marked(run, after_digit)

@@ -7,7 +7,6 @@ flattens raised text, and cannot tell an empty cell from a formula that was neve
 import posixpath
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import groupby
 from typing import NamedTuple
 from zipfile import ZipFile
 
@@ -129,8 +128,7 @@ class Book:
 
 def _rich_text(item: Element) -> str:
     runs = [Run(item.findtext("{*}t") or "")]
-    for style, pieces in groupby(item.iterchildren("{*}r"), _style):
-        runs.append(Run("".join(piece.findtext("{*}t") or "" for piece in pieces), style))
+    runs += [Run(piece.findtext("{*}t") or "", _style(piece)) for piece in item.iterchildren("{*}r")]
     return _unescaped(join_runs(runs))
 
 
