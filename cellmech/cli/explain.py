@@ -42,7 +42,6 @@ def explain(
 
     table = read_table(file, sheet=sheet, delimiter=delimiter, encoding=encoding, header_row=header_row, key=key)
     explanation.what_is_asked(table, row, column, question, table_format, template)
-    out = out.expanduser()
     check_page(out, file, template)
 
     from cellmech.engine.backends.loading import load_model

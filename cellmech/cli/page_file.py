@@ -10,6 +10,6 @@ from cellmech.tasks.own_prompt import template_file
 def check_page(out: Path, table: Path, template: str | None) -> None:
     """Refuse an `--out` that cannot be written, or that is one of the command's own inputs."""
     check_writable(out)
-    for name, given in (("table", table.expanduser()), ("template", template and template_file(template))):
+    for name, given in (("table", table), ("template", template and template_file(template))):
         if given and out.exists() and out.samefile(given):
             raise InputError(f"The page would overwrite the {name} in {out}. Choose another --out.")

@@ -34,3 +34,10 @@ def test_a_result_is_not_saved_under_another_formats_name(home, command, name):
         ranking([[[0, 5], [1, 0]]] * 2).save(name)
     status, _, (line,) = command("heads", "--model", "no/model", "--out", name)
     assert status == 1 and ".nc" in line and not list(home.parent.iterdir())
+
+
+@pytest.mark.parametrize("words", [["explain", "--row", "Al", "--column", "age"], ["audit"]], ids=["explain", "audit"])
+def test_a_name_that_only_begins_with_a_tilde_is_a_name(home, command, words):
+    (home.parent / "~old.csv").write_text("name,age\nAl,3\nBo,4\n")
+    status, _, (line,) = command(*words, "~old.csv", "--out", "~old.csv")
+    assert status and "would overwrite the table" in line

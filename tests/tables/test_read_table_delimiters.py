@@ -65,6 +65,9 @@ def test_a_stray_delimiter_stays_in_its_cell(read, delimiter, text):
         "tags\nred,big,new\nblue,small,old",
         "item\nTea, green\nMilk, 2%\nRice, 5 kg",
         "name   price, $\nTea    1,500\nMilk   2,250",
+        "Price, EUR\n1,5\n2,5",
+        "Item  Price, $\nLongname 1,500\nTea   2,250",
+        "Full address\n1 Elm St,Waco,TX\n2 Oak St,Reno,NV",
     ],
 )
 def test_what_may_be_one_column_is_refused_until_its_lines_are_kept_whole(read, text):
@@ -126,6 +129,7 @@ def test_a_title_s_punctuation_is_no_delimiter(read, preamble):
         " name | city\n------+------\n Al | Rome\n Bo | Oslo\n(2 rows)",
         "|name|city|\n|———|———|\n|Al|Rome|\n|Bo|Oslo|",
         "+----+----+\n|name|city|\n+====+====+\n| Al |Rome|\n+----+----+\n| Bo |Oslo|\n+----+----+",
+        "|name|city|\n|____|____|\n|Al|Rome|\n|Bo|Oslo|",
         "name,city\n----,----\nAl,Rome\nBo,Oslo",
         "name\tcity\n----\t----\nAl\tRome\nBo\tOslo",
     ],
@@ -134,7 +138,28 @@ def test_a_rule_is_no_row(read, text):
     assert read(text) == PEOPLE
 
 
-def test_nor_is_one_under_a_title(read):
+def test_nor_is_a_drawn_box(read):
+    assert read("┌───┬───┐\n│name│city│\n├───┼───┤\n│Al│Rome│\n│Bo│Oslo│\n└───┴───┘", delimiter="│") == PEOPLE
+
+
+@pytest.mark.parametrize("header", ["||name||city||", "|| name || city ||"])
+def test_jira_s_doubled_pipes_leave_names_over_their_columns(read, header):
+    assert read(f"{header}\n|Al|Rome|\n|Bo|Oslo|") == PEOPLE
+
+
+def test_a_comment_that_holds_the_delimiter_is_not_taken_for_the_header(read):
+    with pytest.raises(InputError, match=r"may be a comment\. Pass --header-row 3"):
+        read("# made today\n# units: kg, m\nname,age\nAl,3\nBo,4")
+    assert read("# of teas,name\n1,Al\n2,Bo").header == ("# of teas", "name")
+
+
+def test_nor_is_the_first_row_under_a_header_with_blanks(read):
+    with pytest.raises(InputError, match=r"Row 2 holds figures.*--header-row"):
+        read("name,\nAl,7\nBo,3")
+    assert read("Cup,,\nteam,1,2\nred,3,0\nblue,0,4").header == ("team", "1", "2")
+
+
+def test_a_rule_under_a_title_is_no_row(read):
     assert read("Staff\n\n| name | city |\n| - | - |\n| Al | Rome |\n| Bo | Oslo |").rows == PEOPLE.rows
 
 
@@ -185,6 +210,13 @@ def test_the_levels_that_pandas_writes_are_one_header(read, tmp_path, paths, ind
         assert read_table(tmp_path / "t.xlsx") == read_table(frame)
 
 
+def test_so_are_a_pivot_table_s_named_levels(tmp_path):
+    sales = pd.DataFrame({"shop": ["a", "a", "b", "b"], "day": ["x", "y", "x", "y"], "n": [1, 2, 3, 4]})
+    sales.pivot(index="shop", columns="day", values=["n"]).to_excel(tmp_path / "t.xlsx", engine="openpyxl")
+    table = read_table(tmp_path / "t.xlsx")
+    assert (table.header, table.rows) == (("day / shop", "n / x", "n / y"), (("a", "1", "2"), ("b", "3", "4")))
+
+
 def test_so_are_they_over_words_and_beside_two_keys(read):
     table = read(",,n,n\n,,first,last\nteam,name,,\nred,Al,ash,elm\nred,Bo,oak,yew")
     assert (table.header, len(table.rows)) == (("team", "name", "n / first", "n / last"), 2)
@@ -197,6 +229,7 @@ def test_so_are_they_over_words_and_beside_two_keys(read):
         "Price,Close,High\nTicker,A,A\nDate,,\nMon,1,2",
         "name,n,n\n,min,max\nAl,1,2\nBo,3,4",
         "n,n,m\nmin,max,min\n1,2,3\n4,5,6",
+        "name,2023,2023\n,1,2\nAl,1,2\nBo,3,4",
         ",n,n\nweek,1,2\nname,,\nAl,1,2",
     ],
 )
@@ -227,4 +260,4 @@ CELLS = st.text("ab1,;|# ", min_size=1, max_size=5).map(lambda text: f"x{text}x"
 def test_under_a_plain_header_no_cell_s_text_changes_the_delimiter(read, rows, delimiter):
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter).writerows([["a", "b", "c"], *rows])
-    assert read(out.getvalue()) == Table("abc", [[*row, ""][:3] for row in rows])
+    assert read(out.getvalue()) == Table(["a", "b", "c"], [[*row, ""][:3] for row in rows])

@@ -182,6 +182,11 @@ def test_hitab_loads_whole_where_a_correction_overwrote_a_question(overwritten):
         read("hitab", contents)
 
 
+def test_hitab_tables_may_be_unzipped_into_one_more_folder():
+    contents = {path.replace("tables/", "tables/tables/"): text for path, text in hitab().items()}
+    assert read("hitab", contents)[0].table.rows == (("oak", "4"),)
+
+
 def test_hitab_answers_become_plain_text():
     (question,) = read("hitab", hitab(answer=[2008.0, 100, 0.731205, 5e-05, -2.5, "v1.0"]))
     assert question.answers == ("2008", "100", "0.731205", "0.00005", "-2.5", "v1.0")

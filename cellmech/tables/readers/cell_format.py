@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from datetime import datetime, time, timedelta
 from decimal import Decimal, localcontext
@@ -27,6 +28,8 @@ _TO_REWRITE = re.compile(
     re.VERBOSE,
 )
 _FRACTION_OF_SECOND = re.compile(r"s\W+0+")
+# Some programs save a format's name, such as "Standard", whose letters would pass for a date's.
+_NAME = re.compile(r"(?=.*[cloru])[^\W\d]+")
 _END_OF_DECIMALS = "\0"
 # xlfmt leaves the whole part out of a fraction such as ?/4, takes an unquoted unit for a date, and a lone comma for
 # a division by 1,000.
@@ -74,6 +77,8 @@ def _read_format(number_format: str) -> _Format:
         return _Format()
     bare = _NOT_CODE.sub(" ", number_format).lower()
     first = bare.partition(";")[0]
+    if _NAME.fullmatch(first):
+        return _Format()
     if re.search("[dmhys]", first) and not re.search("[0#?]", _FRACTION_OF_SECOND.sub("", first)):
         return _Format(time_code=first)
     return _Format() if _UNSUPPORTED.search(bare) else _Format(code=_TO_REWRITE.sub(_rewrite, number_format))
@@ -97,14 +102,25 @@ def _rewrite(token: re.Match[str]) -> str:
 def _number(value: Decimal, code: str) -> str:
     """Applies a format. Gives no text where it shows neither a digit nor a word for the number, such as "nil"."""
     text = _formatted(value, code)
+    if re.search(r"(?<![\d.])E[-+]?\d+", text) and not value:  # Only an exponent is left of 0 under #E+0.
+        return ""
     if not re.search(r"\d", text):
         large = _formatted(Decimal(10) ** _SIGNIFICANT_DIGITS, code)
         unit = _marks(large) if re.search(r"\d", large) else Counter()
         return text if any(map(str.isalpha, _marks(text) - unit)) else ""
     # A format may show a negative number by its colour alone.
-    if value < 0 and re.search("[1-9]", text) and not _marks(text) - _marks(_formatted(-value, code)):
-        return f"-{text}"
-    return text
+    if value < 0 and re.search("[1-9]", text) and not _has_sign(text, _formatted(-value, code)):
+        return f"-{text.removeprefix('+')}"
+    return re.sub("^- +", "-", text)
+
+
+def _has_sign(negative: str, positive: str) -> bool:
+    """Says whether a negative number has a mark that its positive lacks, other than a currency or a scale."""
+    marks = _marks(negative) - _marks(positive)
+    is_scaled = re.search(r"\d ?(k|m|b|bn|mm)$", negative, re.IGNORECASE)
+    return any(
+        not (mark in "%*" or unicodedata.category(mark) == "Sc" or (mark.isalpha() and is_scaled)) for mark in marks
+    )
 
 
 def _formatted(value: Decimal, code: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from cellmech.errors import InputError
 from cellmech.tables.readers.delimiter import find_delimiter
 from cellmech.tables.readers.grid import Grid
-from cellmech.tables.readers.header import find_header
+from cellmech.tables.readers.header import check_is_no_first_row, find_header
 from cellmech.tables.readers.kinds import is_amount, stands_out
 from cellmech.tables.readers.layout import to_table
 from cellmech.tables.readers.text import read_text
@@ -20,14 +20,19 @@ from cellmech.tables.table import Table
 _NEEDLESS_QUOTES = re.compile(r'(?:(?:^|\t)"[^"\t\n,]+"|\t")(?=\t|$)', re.MULTILINE)
 _WRAPPING = re.compile(r"sep=.?|```[a-z]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*")
 _TSV_ESCAPE = re.compile(r"\\[np\\]")
-_RULE = re.compile("[-=+: \u2013\u2014\u2500-\u257f]+")
-_STROKE = re.compile("[-=\u2013\u2014\u2500\u2550]{3}")
+_RULE = re.compile("[-=+:_~ \u2013\u2014\u2500-\u257f]+")
+_STROKE = re.compile("[-=_~\u2013\u2014\u2500\u2501\u2550]{3}")
+_PIPES = "|\u2502\u2503\u2551"
+# Jira and Confluence double the pipes of a header.
+_WIKI_HEADER = re.compile(r"^\|\|(?:[^|\n]+\|\|)+(?= *\n\|)", re.MULTILINE)
 _GAP = re.compile(r"\S {2,}\S")
 
 
 def read(path: Path, delimiter: str | None = None, encoding: str | None = None, header_row: int | None = None) -> Table:
     text = read_text(path, encoding)
     named = None if delimiter is None else _one_character(delimiter)
+    if named in (None, "|") and (wiki := _WIKI_HEADER.search(text)) and "|" not in text[: wiki.start()]:
+        text = text.replace(wiki[0], wiki[0].replace("||", "|"), 1)
     if named is None and path.suffix.lower() in (".tsv", ".tab") and "\t" in text:
         named = "\t"
     delimiter = _one_character(named or find_delimiter(text))
@@ -37,9 +42,13 @@ def read(path: Path, delimiter: str | None = None, encoding: str | None = None, 
     _drop_wrapping(grid)
     _drop_rules(grid, delimiter)
     header = find_header(grid, header_row)
-    if named is None and delimiter != "\t" and header_row is None:
-        _refuse_aligned_columns(grid, header[0], delimiter)
-        _refuse_lines_of_text(grid, header[0], widths, delimiter, text)
+    if header_row is None:
+        _refuse_comment_as_header(grid, header[0])
+        if named is None and delimiter != "\t":
+            _refuse_aligned_columns(grid, header[0], delimiter)
+            _refuse_cut_numbers(text, delimiter)
+            _refuse_lines_of_text(grid, header[0], widths, delimiter, text)
+        check_is_no_first_row(grid, header)
     _refuse_long_rows(grid, header[0], widths[header[0]], delimiter)
     return to_table(grid, header)
 
@@ -119,7 +128,7 @@ def _drop_rules(grid: Grid, delimiter: str) -> None:
     """Removes the lines that Markdown and database shells draw. Without pipes, only one at the top is a rule."""
     rows = grid.filled_rows()
     top = next((index for index, row in enumerate(rows) if len(grid.rows[row]) > 1), 0)  # Below any title.
-    for row in rows if delimiter == "|" else rows[: top + 2]:
+    for row in rows if delimiter in _PIPES else rows[: top + 2]:
         cells = grid.rows[row].values()
         is_markdown_rule = delimiter == "|" and row in rows[top + 1 : top + 2]  # One hyphen is enough there.
         if all(map(_RULE.fullmatch, cells)) and (is_markdown_rule or any(map(_STROKE.search, cells))):
@@ -152,6 +161,30 @@ def _refuse_aligned_columns(grid: Grid, header: int, delimiter: str) -> None:
         )
 
 
+def _refuse_comment_as_header(grid: Grid, header: int) -> None:
+    """Refuses a comment that holds the delimiter, where a line further down names the columns of figures."""
+    if not grid.text(header, 0).startswith(("# ", "##", "//")):
+        return
+    rows = [row for row in grid.filled_rows() if row > header and not grid.text(row, 0).startswith(("#", "//"))]
+    for column, name in grid.rows[rows[0]].items() if rows else ():
+        if stands_out(name, (grid.text(row, column) for row in rows[1:])):
+            raise InputError(
+                f"Row {header + 1} may be a comment. Pass --header-row {rows[0] + 1} if it is, "
+                f"or --header-row {header + 1} if it names the columns."
+            )
+
+
+def _refuse_cut_numbers(text: str, delimiter: str) -> None:
+    """Refuses what may be one column of numbers with commas, under a name such as "Price, EUR"."""
+    name, *lines = filter(str.strip, text.split("\n"))
+    is_one_name = delimiter == "," and name.count(",") == name.count(", ") == 1
+    if is_one_name and lines and all(re.search(r"\d,\d", line) for line in lines):
+        raise InputError(
+            "Its commas may separate two columns, or lie inside the numbers of one. "
+            "Pass --delimiter ',' for two, or --delimiter tab to keep each line whole."
+        )
+
+
 def _refuse_lines_of_text(grid: Grid, header: int, widths: list[int], delimiter: str, text: str) -> None:
     """Refuses what may be one column, whose name would pass for a title and whose first cell for the header."""
     above = max((row for row in grid.filled_rows() if row < header), default=None)
@@ -169,7 +202,8 @@ def _refuse_lines_of_text(grid: Grid, header: int, widths: list[int], delimiter:
     is_set_apart = above < header - 1
     is_wide_and_even = widths[header] > 2 and all(widths[row] == widths[header] for row in body)
     is_phrase = " " in grid.text(above, 0)
-    if is_prose or cuts_number or not (is_set_apart or (is_wide_and_even and is_phrase)):
+    is_like_cells = any(name[0].isdecimal() for name in names.values())  # Such as a street address.
+    if is_prose or cuts_number or not (is_set_apart or (is_wide_and_even and is_phrase and not is_like_cells)):
         raise InputError(
             f"Row {above + 1} may be a title, or the header of one column whose cells hold {delimiter!r}. "
             f"Pass --header-row {header + 1} for a title, or --delimiter tab to keep each line whole."

@@ -103,10 +103,15 @@ def _opens_with_index_names(grid: Grid, header: list[int], body: list[int], colu
     """Says whether a row follows in which pandas names the key columns, as it does under a nested header."""
     if len(header) < 2 or len(body) < 2 or header[0] in grid.marked_headers:
         return False
-    if any(grid.text(row, columns[0]) for row in header) or not _is_label(grid, body[0], header[-1]):
+    # The corner is empty but for the names of the levels, as in a pivot table, and those are never merged.
+    named = [grid.block(row, columns[0]) for row in header if grid.text(row, columns[0])]
+    if named and (named[-1].top < header[-1] or any(block.top < block.bottom for block in named)):
+        return False
+    if not (list(grid.rows[body[0]]) == columns[:1] if named else _is_label(grid, body[0], header[-1])):
         return False
     # Under merged headings, one such row among several labels a section.
-    return not grid.merges() or not any(_is_label(grid, row, header[-1]) for row in body[1:])
+    labels = (row for row in body[1:] if list(grid.rows[row]) == columns[:1] or _is_label(grid, row, header[-1]))
+    return not grid.merges() or not any(labels)
 
 
 def _is_label(grid: Grid, row: int, header: int) -> bool:
@@ -128,6 +133,10 @@ def _names_figures(grid: Grid, row: int, below: list[int], columns: list[int]) -
     return all(stands_out(grid.text(row, column), (grid.text(at, column) for at in below)) for column in columns)
 
 
+def _names_any_figures(grid: Grid, row: int, below: list[int]) -> bool:
+    return any(_names_figures(grid, row, below, [column]) for column in grid.rows[row])
+
+
 def _covered(block: Merge, columns: list[int]) -> list[int]:
     return columns[bisect_left(columns, block.left) : bisect_right(columns, block.right)]
 
@@ -146,6 +155,19 @@ def _check_is_header(grid: Grid, header: list[int], columns: list[int]) -> None:
             raise InputError(f"{name} spans columns, so the row below may be a header too. {remedy}")
 
 
+def check_is_no_first_row(grid: Grid, header: list[int]) -> None:
+    """Refuses figures as the names of columns, right under a lone text that may be a header with blanks."""
+    row, above = header[0], header[0] - 1
+    body = [at for at in grid.filled_rows() if at > row]
+    if len(header) > 1 or len(grid.rows.get(above, ())) != 1 or _names_any_figures(grid, row, body):
+        return
+    figures = [text for _, text in sorted(grid.rows[row].items()) if is_amount(text)]
+    if figures and figures[:2] != ["1", "2"]:  # Rounds and weeks count.
+        raise InputError(
+            f"Row {row + 1} holds figures, so it may be data under a header in row {above + 1}. {_REMEDY}."
+        )
+
+
 def _check_is_whole_header(grid: Grid, last: int, body: list[int], columns: list[int]) -> None:
     """Refuses a header over a row that looks like its second level."""
     if len(body) > 1 and len(columns) > 1 and _may_be_level(grid, last, body, columns):
@@ -161,7 +183,8 @@ def _may_be_level(grid: Grid, last: int, body: list[int], columns: list[int]) ->
     # pandas names the key column in a row of its own, below full rows of levels.
     short = next((at for at, row in enumerate(body[:MAX_HEADER_LEVELS]) if len(grid.rows[row]) < len(columns)), 0)
     is_over_label = short > 0 and list(grid.rows[body[short]]) == columns[:1]
-    if repeated and is_over_label and short == 1:
+    is_only_gap = not grid.text(first, columns[0]) and all(grid.text(row, columns[0]) for row in body[1:])
+    if repeated and (is_only_gap or (is_over_label and short == 1)):
         return True
     if not (repeated or is_over_label or not grid.text(first, columns[0])):
         return False

@@ -9,7 +9,7 @@ from openpyxl.utils.cell import get_column_letter
 from cellmech.errors import InputError
 from cellmech.tables.readers.choice import choose
 from cellmech.tables.readers.grid import Grid
-from cellmech.tables.readers.header import find_header
+from cellmech.tables.readers.header import check_is_no_first_row, find_header
 from cellmech.tables.readers.layout import to_table
 from cellmech.tables.readers.limits import MAX_MARKUP, MAX_UNPACKED_BYTES, check_limit
 from cellmech.tables.readers.text import read_bytes
@@ -31,7 +31,10 @@ def read(path: Path, sheet: str | int | None = None, header_row: int | None = No
             "It is damaged, protected by a password, or not an xlsx workbook. "
             "Open it in a spreadsheet and save it as .xlsx or .csv."
         ) from error
-    return to_table(grid, find_header(grid, header_row))
+    header = find_header(grid, header_row)
+    if header_row is None:
+        check_is_no_first_row(grid, header)
+    return to_table(grid, header)
 
 
 def _check_unpacked_size(archive: ZipFile) -> None:

@@ -17,7 +17,9 @@ _UNCORRECTED = "test_samples.jsonl"
 
 def read_hitab(folder: Path) -> list[Question]:
     records = files.by_id(files.read_jsonl(folder / "data/test_samples_qualitycheck.jsonl"))
-    tables = folder / "data/tables/raw"
+    # Windows unzips an archive into one more folder of its name.
+    nested = folder / "data/tables/tables/raw"
+    tables = nested if nested.is_dir() else folder / "data/tables/raw"
     if not tables.is_dir():
         raise InputError(f"{tables}: expected a folder of tables. Unzip tables.zip in {folder / 'data'}.")
     read_table = cache(read_hitab_table)
