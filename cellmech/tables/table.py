@@ -38,7 +38,9 @@ def _in_order(what: str, items: Any) -> tuple[Any, ...]:
 
 
 def _cells_of(row: Any, number: int, header: Sequence[str]) -> tuple[str, ...]:
-    """Give a row's cells. A dictionary's are taken by their headers."""
+    """Give a row's cells. A dictionary's are taken by their headers, as are those of a series that has them."""
+    if hasattr(row, "to_dict") and len(row) == len(header) == len(set(header) & set(row.keys())):
+        row = row.to_dict()
     if not isinstance(row, Mapping):
         return _in_order(f"Row {number}", row)
     if Counter(list(row)) != Counter(header):

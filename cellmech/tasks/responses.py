@@ -67,9 +67,12 @@ def read_items(line: str, format: str | None) -> tuple[str, ...]:
 
 
 def literal_readings(line: str, format: str | None) -> list[tuple[str, ...]]:
-    """List the answer's items as typed, and without emphasis alone, since a gold answer may end in "." or "*"."""
+    """List the answer's items as typed, and without emphasis alone, since a gold answer may end in "." or "*".
+
+    The last reading is the whole line, since one may also hold a bar.
+    """
     typed = tuple(filter(None, _parts(line, format)))
-    return [typed, tuple(item.strip("*` ") for item in typed)]
+    return [typed, tuple(item.strip("*` ") for item in typed), (line.strip(),)]
 
 
 def read_verdict(response: str, start: int, end: int) -> tuple[tuple[str, ...], Span]:

@@ -8,6 +8,8 @@ import sys
 from html import escape
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -82,6 +84,7 @@ def test_options(read):
     assert read("t.csv", CSV.replace(",", ":"), delimiter=":").rows == ROWS
     assert read("t.csv", CSV.replace(",", "\t"), delimiter="tab").rows == ROWS
     assert read("t.csv", "By,me\n\n" + CSV, header_row=3) == Table(HEADER, ROWS, title="By me")
+    assert read("t.csv", "By,me\n" + CSV, header_row=np.int64(2)).rows == ROWS
     assert read("t.csv", CSV, key=" CODE").row_headers == ("007", "1e3")
     assert read("t.html", HTML.replace("007", "8") + HTML, sheet="2").rows == ROWS
     assert read("t.md", f"# A\n{MARKDOWN.replace('007', '8')}\n# B\n{MARKDOWN}", sheet="b").rows == ROWS
@@ -168,6 +171,11 @@ def test_a_refusal_is_one_line_that_names_the_cause(read, name, content, options
     with pytest.raises(InputError, match=message) as caught:
         read(name, content, **options)
     assert "\n" not in str(caught.value)
+
+
+def test_a_row_with_labels_is_taken_by_them():
+    row = {"age": "3", "name": "Al"}
+    assert Table(["name", "age"], [row, pd.Series(row), pd.Series(["Al", "3"])]).rows == (("Al", "3"),) * 3
 
 
 def test_missing_and_oversized_files(tmp_path):

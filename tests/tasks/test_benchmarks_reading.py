@@ -187,6 +187,11 @@ def test_hitab_tables_may_be_unzipped_into_one_more_folder():
     assert read("hitab", contents)[0].table.rows == (("oak", "4"),)
 
 
+def test_a_sample_s_size_is_a_whole_number():
+    with pytest.raises(InputError, match="n must be a whole number"):
+        read_benchmark("hitab", "unread", n=2.5)
+
+
 def test_hitab_answers_become_plain_text():
     (question,) = read("hitab", hitab(answer=[2008.0, 100, 0.731205, 5e-05, -2.5, "v1.0"]))
     assert question.answers == ("2008", "100", "0.731205", "0.00005", "-2.5", "v1.0")

@@ -236,3 +236,7 @@ def test_the_gold_answer_is_right(answers):
 def test_another_integer_is_wrong(number, step):
     for source in BENCHMARKS:
         assert not is_correct(ask(source, str(number)), [str(number + step)])
+
+
+def test_a_prediction_may_come_from_a_generator():
+    assert is_correct(Question("q", "wtq", "How many?", ("1",)), (item for item in ["1"]))

@@ -10,7 +10,9 @@ TABLE = Table(["tree", "note"], [["oak", "felled"]])
 
 
 @pytest.mark.parametrize("source", ["wtq", "hitab", "aitqa"])
-@pytest.mark.parametrize("gold", ["Felled (July 2007).", "Felled [2].", '"Oak".', "Oak*.", "And so...", "5*", "*"])
+@pytest.mark.parametrize(
+    "gold", ["Felled (July 2007).", "Felled [2].", '"Oak".', "Oak*.", "And so...", "5*", "*", "A|B"]
+)
 def test_the_gold_answer_is_right_and_another_is_not(source, gold):
     posed = pose(Question("q", source, "What of the oak?", (gold,), TABLE))
     assert posed.read(gold).outcome == "right"

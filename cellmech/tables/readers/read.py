@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cellmech.arguments import whole_number
 from cellmech.errors import InputError
 from cellmech.files import as_path
 from cellmech.tables.names import find_column
@@ -56,7 +57,8 @@ def read_table(
     spreadsheet shows it. `key` names the column of row headers, by default the first. A file that could mean two things
     raises an `InputError` that names the option that settles it.
     """
-    if header_row is not None and (not isinstance(header_row, int) or header_row < 1):
+    header_row = None if header_row is None else whole_number("--header-row", header_row)
+    if header_row is not None and header_row < 1:
         raise InputError(f"--header-row is {header_row!r}. Pass a row's number, counting from 1.")
     options = {"sheet": sheet, "delimiter": delimiter, "encoding": encoding, "header_row": header_row}
     given = {name: value for name, value in options.items() if value is not None}

@@ -76,6 +76,7 @@ def is_correct(question: Question, predicted: Sequence[str]) -> bool:
 
 def _as_items(items: Sequence[str], name: str) -> tuple[str, ...]:
     # A bare string is a sequence of strings too, and would be scored letter by letter.
-    if isinstance(items, str) or not all(isinstance(item, str) for item in items):
+    listed = tuple(items)
+    if isinstance(items, str) or not all(isinstance(item, str) for item in listed):
         raise InputError(f"`{name}` must be a list of strings, such as ['42'], but is {items!r}.")
-    return tuple(items)
+    return listed

@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+from cellmech.arguments import whole_number
 from cellmech.errors import InputError
 from cellmech.files import as_path
 from cellmech.tasks.benchmarks.aitqa import read_aitqa
@@ -30,6 +31,7 @@ def read_benchmark(name: str, folder: str | Path, n: int | None = None, seed: in
     """
     if name not in _READERS:
         raise InputError(f"Unknown benchmark {name!r}. Choose from {', '.join(BENCHMARKS)}.")
+    n, seed = None if n is None else whole_number("n", n), whole_number("seed", seed)
     if n is not None and n < 1:
         raise InputError(f"Cannot sample {n} questions. Ask for at least 1.")
     questions = _READERS[name](as_path(folder))
