@@ -88,6 +88,13 @@ def _top_in_draws(ranking: Ranking, k: int, active: bool = False) -> np.ndarray:
     return rank < k
 
 
+def _in_layers_of(first: Ranking, second: Ranking, marks: np.ndarray) -> np.ndarray:
+    """Lay out marks of the second ranking's heads, as (draw, head), over the layers that the first one swept."""
+    by_layer = marks.reshape(len(marks), second.data.sizes["layer"], -1)
+    labelled = xr.DataArray(by_layer, {"layer": second.data["layer"].to_numpy()}, ["draw", "layer", "head"])
+    return labelled.reindex(layer=first.data["layer"].to_numpy(), fill_value=False).to_numpy().reshape(len(marks), -1)
+
+
 def _share_interval(value: float, drawn: np.ndarray, heads: int, rankings: Sequence[Ranking]) -> Interval:
     """Bound a share of some `heads`, given that share in each draw of the rankings behind it.
 
@@ -126,7 +133,8 @@ def compare_rankings(first: Ranking, second: Ranking, *, top: int | None = None)
     provenance |= {key: second.provenance[key] for key in ("examples", "task") if key in second.provenance}
     heads = {"first": [*map(list, first.top(top))], "second": [*map(list, second.top(top))]}
     data = xr.Dataset(overlap(first, second, top), second.data["example"].coords)
-    active = _share_of_family(first, top, active_heads(second, top), _top_in_draws(second, top, active=True), second)
+    drawn = _in_layers_of(first, second, _top_in_draws(second, top, active=True))
+    active = _share_of_family(first, top, active_heads(second, top), drawn, second)
     data["active_overlap"], data["active_overlap_low"], data["active_overlap_high"] = active
     provenance["active"] = {"first": len(active_heads(first, top)), "second": len(active_heads(second, top))}
     return Result("overlap", data, provenance | heads | {"settings": {"top": top}, "format_version": 1})
@@ -143,8 +151,9 @@ def overlap(first: Ranking, second: Ranking, k: int, own: int | None = None) -> 
         raise InputError(f"Cannot compare the top {k}, since one ranking has only {fewest} heads; ask for fewer.")
     own = own or k
     value = len(set(first.top(own)) & set(second.top(k))) / own
-    in_both = _top_in_draws(first, own) & _top_in_draws(second, k)
+    in_both = _top_in_draws(first, own) & _in_layers_of(first, second, _top_in_draws(second, k))
     _, low, high = _share_interval(value, in_both.sum(1) / own, own, [first, second])
-    chance = k / first.data[first.ranked_by].size
+    in_shared_layers = first.data["layer"].isin(second.data["layer"]).mean()
+    chance = in_shared_layers * k / second.data[second.ranked_by].size
     found = {"": value, "_low": low, "_high": high, "_chance": chance}
     return {f"overlap{end}": xr.DataArray(float(number)) for end, number in found.items()}
