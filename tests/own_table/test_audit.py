@@ -37,6 +37,7 @@ def test_repeated_and_empty_cells_are_asked_in_every_layout_and_the_result_saves
     assert outcome.sel(layout="csv", row="Bo", column="note") == "several lines"
     assert found.accuracy == 0.5 and found.result.data["accuracy"].sel(layout="csv") == pytest.approx(2 / 3)
     assert "2 of 4 cells exactly right (50%), and misread 2" in repr(found)
+    assert "from chance, though on 2 rows a real one is easily missed." in repr(found)
     assert "Left out: 1 row, because its key is empty." in repr(found)
     found.result.save(tmp_path / "audit.nc")
     loaded = cm.load_result(tmp_path / "audit.nc")

@@ -28,3 +28,16 @@ def test_the_page_tells_each_cell_by_pointer_and_by_keyboard_on_a_phone(saying, 
     row, column = (name.bounding_box() for name in page.locator("#place bdi").all())
     assert row["x"] < column["x"] and page.evaluate("document.documentElement.scrollWidth") <= 390
     assert errors == [] and requests == []
+
+
+def test_a_rows_name_stays_in_view_as_a_wide_sheet_scrolls(saying, open_page, tmp_path):
+    wide = cm.Table(["name", *"abcdefghij"], [["Ada", *["9 000"] * 10]])
+    cm.audit(saying(" Oslo"), wide, layouts=[], cells=1).save(tmp_path / "audit.html")
+    page, _, _ = open_page(tmp_path / "audit.html")
+    page.set_viewport_size({"width": 390, "height": 2000})
+    page.evaluate("document.querySelector('.grid').scrollLeft = 150")
+    on_top = """cell => {
+      const box = cell.getBoundingClientRect();
+      return document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2).textContent;
+    }"""
+    assert [name.evaluate(on_top) for name in page.locator("#grid th:first-child").all()] == ["name", "Ada"]

@@ -13,6 +13,8 @@ from cellmech.results.result import Result
 from cellmech.tables.marked import HEADER
 from cellmech.tasks.scoring import RIGHT_CELL
 
+# On fewer rows, even a column that is nearly always misread can fail its test.
+FEW_ROWS = 20
 # How each layout is made, to follow the word "Write".
 HOW = {
     "markdown": "the sheet as a Markdown table",
@@ -32,7 +34,7 @@ _PATTERNS = {
         "Column {columns[0]} is read as its neighbour {columns[1]}: {count} of its {among} wrong answers are the "
         "value from there, where chance would give {by_chance}."
     ),
-    "hard column": "Column {columns[0]} is misread more than the rest of its rows: of its cells, " + _VERSUS,
+    "hard column": "Column {columns[0]} is misread more than the others: of its cells, " + _VERSUS,
     "neighbouring row": "Wrong answers come from the row above or below: " + _FROM_A_ROW,
     "first row": "Wrong answers come from the first row: " + _FROM_A_ROW,
     "look-alike row": "Wrong answers come from a row whose key looks alike: " + _FROM_A_ROW,
@@ -137,7 +139,9 @@ def findings(result: Result) -> list[str]:
     """Gives the patterns, or says that the misread cells show none."""
     if result.provenance["patterns"] or not tally(own_outcomes(result))["misread"]:
         return patterns(result)
-    return ["No pattern among the misread cells stands out from chance."]
+    rows = result.data.sizes["row"]
+    doubt = f", though on {counted(rows, 'row')} a real one is easily missed" if rows < FEW_ROWS else ""
+    return [f"No pattern among the misread cells stands out from chance{doubt}."]
 
 
 def left_out(result: Result) -> list[dict[str, Any]]:
