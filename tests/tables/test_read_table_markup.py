@@ -68,6 +68,7 @@ def test_styled_text_makes_no_other_number(read, markup, text):
         ("/* } */ p, table td > SPAN.c3 { position: relative; top: -0.5em !important }", "10^6"),
         ("@import 'a'; @layer base { #n { vertical-align: sub } }", "10_6"),
         ("span { display: none }", "10"),
+        ("span[id=n]:first-child { vertical-align: super } p:unknown { display: none }", "10^6"),
         ("span { display: block }", "10\n6"),
         (".loss::before { content: '\\2212' }", "−106"),
         (".loss:before { content: '(' } .loss:after { content: ')' }", "(106)"),
@@ -82,6 +83,11 @@ def test_styled_text_makes_no_other_number(read, markup, text):
 def test_a_page_s_own_style_sheet_is_followed_inside_cells(read, sheet, text):
     cell = "<td class=loss>10<span id=n class='c3 c4'>6</span>"
     assert read("t.html", f"<style>{sheet}</style><table><tr><th>key<th>value<tr><td>x{cell}").rows == (("x", text),)
+
+
+def test_a_style_that_is_nested_past_the_limit_is_refused(read):
+    with pytest.raises(InputError, match="levels of nesting"):
+        read("t.html", f"<style>b {{ top: {'(' * 3000} }}</style><table><tr><th>key<th>value<tr><td>x<td>1</table>")
 
 
 @pytest.mark.parametrize(

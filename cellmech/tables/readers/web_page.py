@@ -13,7 +13,7 @@ from cellmech.tables.readers.choice import choose
 from cellmech.tables.readers.grid import Grid
 from cellmech.tables.readers.header import find_header
 from cellmech.tables.readers.layout import to_table
-from cellmech.tables.readers.limits import MAX_MARKUP, check_cells, check_limit, check_nesting
+from cellmech.tables.readers.limits import MAX_MARKUP, MAX_NESTING, check_cells, check_limit, check_nesting
 from cellmech.tables.readers.text import decode, read_bytes
 from cellmech.tables.readers.web_styles import apply_style_sheets
 from cellmech.tables.readers.web_text import is_hidden, visible_text
@@ -28,8 +28,11 @@ def read(
     tables = _find_tables(_decode(read_bytes(path), encoding))
     names = [_caption(table) or table.get("id", "") for table in tables]
     table = tables[choose(names, sheet, "HTML table")]
-    apply_style_sheets(table)
-    grid = _grid(table)
+    try:
+        apply_style_sheets(table)
+        grid = _grid(table)
+    except RecursionError:
+        check_nesting(MAX_NESTING + 1)
     return to_table(grid, find_header(grid, header_row))
 
 
