@@ -236,6 +236,11 @@ def test_a_table_past_the_context_is_refused_and_never_truncated(llama):
         cm.explain(llama, table, row="r1", column="text")
 
 
+def test_a_table_beyond_a_reference_models_range_is_refused_in_a_sentence(wired):
+    with pytest.raises(cm.CellmechError, match=r"^The question cannot be explained: beyond the model's range"):
+        cm.explain(wired("counting"), cm.Table(("name", "city"), [("Zzyzx", "Qqq")]), row="Zzyzx", column="city")
+
+
 def test_a_blank_answer_is_not_mistaken_for_the_text_after_it():
     from cellmech.analyses.own_table.answer import judge
 

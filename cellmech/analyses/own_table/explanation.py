@@ -179,7 +179,10 @@ def explain_one(
     runner, encoder = analysis.runner, analysis.encoder
     chat = chat and bool(encoder.tokenizer.chat_template)
     analysis = analysis.with_settings(chat=chat)
-    attempt = make_attempt(encoder, asked, format, chat)
+    try:
+        attempt = make_attempt(encoder, asked, format, chat)
+    except Excluded as reason:
+        raise InputError(f"The question cannot be explained: {reason}.") from None
     lookup, tokens = attempt.lookup, attempt.tokens
     (generation,) = generate(runner, [Run(tokens.ids, keep=EVERYTHING)], [attempt.limit])
     found, other = _Findings(notes=read_answer(generation, lookup)), tokens.ids
