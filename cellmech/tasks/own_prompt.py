@@ -35,6 +35,8 @@ def read_template(template: str | os.PathLike[str]) -> str:
             text = file.read_text(encoding="utf-8-sig").removesuffix("\n")
         except (OSError, UnicodeDecodeError) as error:
             raise InputError(f"Cannot read the template {template}: {error}. Give a file of UTF-8 text.") from error
+    elif not _PLACE.search(text) and len(text.split()) == 1:
+        raise InputError(f"There is no file {text} to take the template from. Give its path, or the prompt itself.")
     if missing := [place for place in PLACES if place not in text]:
         raise InputError(
             f"The template lacks {' and '.join(missing)}. "
