@@ -66,7 +66,8 @@ class Table:
     merges: Sequence[Merge] = ()
 
     def __post_init__(self) -> None:
-        names = self.header.keys() if isinstance(self.header, Mapping) else self.header
+        # "xyz" names three columns. Any other text given as the header fails the check of the rows' widths.
+        names = list(self.header) if isinstance(self.header, Mapping | str) else self.header
         object.__setattr__(self, "header", _in_order("The header", names))
         rows = enumerate(_in_order("The rows", self.rows), start=1)
         object.__setattr__(self, "rows", tuple(_cells_of(row, number, self.header) for number, row in rows))

@@ -33,7 +33,7 @@ def no_logit_transform(patch, model):
 
 
 def no_final_norm(patch, model=None):
-    patch.setattr(unembedding, "_BEFORE_UNEMBEDDING", ())
+    patch.setattr(unembedding, "_through", lambda model, name, state: state)
 
 
 def rebuilt_without(**lost):

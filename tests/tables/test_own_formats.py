@@ -119,7 +119,7 @@ def test_rows_may_be_dictionaries_arrays_or_a_generator():
         (["k", "a"], ["xy"], "not str"),
         (["k", "a"], [{"x", "y"}], "not set"),
         (["k", "a"], pd.DataFrame({"ka": ["x"], "ab": ["1"]}), "cm.read_table"),
-        ("ka", [["x", "1"]], "not str"),
+        ("k,a", [["x", "1"]], "the header has 3"),
     ],
 )
 def test_what_would_be_read_as_its_keys_or_letters_is_refused(header, rows, message):

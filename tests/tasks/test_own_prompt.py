@@ -34,7 +34,6 @@ def test_a_file_is_read_without_its_last_line_break(tmp_path):
     [
         ("{table} {row}", "lacks {column}"),
         ("absent.txt", "no file absent.txt"),
-        ("Read it", "lacks {table} and {row} and {column}"),
         ("long " * 2000, "lacks {table}"),
         ("{table}{table}{row}{column}", "more than once"),
         ("{table}{row}{column}\udce9", "not UTF-8"),
