@@ -6,7 +6,7 @@ SOURCES = pyproject.toml constraints.txt
 # A file stays on one worker, so that its fixtures are made once.
 PYTEST = pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow test-hooked test-lowest lint wheel benchmarks
+.PHONY: demo test test-slow test-hooked test-lowest lint wheel benchmarks notebooks
 
 demo: $(VENV)/installed
 	$(VENV)/bin/cellmech study --preset brief --out runs/demo
@@ -49,10 +49,15 @@ lint: $(VENV)/installed
 wheel: $(VENV)/installed
 	$(VENV)/bin/python -m build --wheel
 
+# Runs each notebook on its real model, and stores it with pictures of its outputs. It needs Chromium.
+notebooks: $(VENV)/installed
+	$(VENV)/bin/python notebooks/store_outputs.py
+
 benchmarks: $(VENV)/installed
 	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(VENV)/bin/python benchmarks/patching.py
 	$(VENV)/bin/python benchmarks/sites.py
+	$(VENV)/bin/python benchmarks/paths.py
 	$(VENV)/bin/python benchmarks/families.py
 	$(VENV)/bin/python benchmarks/drop_in.py
 	$(VENV)/bin/python benchmarks/attention.py

@@ -228,7 +228,9 @@ def highlight_chosen(figure: go.Figure) -> go.Figure:
 def level(figure: go.Figure, y: float, text: str) -> go.Figure:
     """Adds a labelled horizontal line to compare with."""
     line = {"color": GREY, "dash": "dot", "width": 1.5}
-    return figure.add_hline(y, line=line, annotation_text=text, annotation_position="top left")
+    return figure.add_hline(
+        y, line=line, annotation_text=text, annotation_position="top left", annotation_bgcolor="rgba(255,255,255,0.8)"
+    )
 
 
 def in_percent(figure: go.Figure) -> go.Figure:

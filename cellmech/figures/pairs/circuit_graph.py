@@ -170,6 +170,8 @@ def circuit_graph(result: Result) -> go.Figure:
     title = f"The circuit's {len(nodes)} nodes and their strongest edges"
     if others:
         title = f"The {len(named)} most influential of the circuit's {len(nodes)} nodes; grey numbers count the rest"
+    if not edges:
+        title += "<br><sup>No edge is drawn, since none is shown to differ from 0 on the held-out pairs</sup>"
     figure = canvas(title, y="layer", height=int(layout.heights[-1]) + 220)
     _add_lanes(figure, result, layout)
     _add_counts(figure, layout, others)
