@@ -54,12 +54,15 @@ def folder_of(tmp_path_factory):
 def model_of(folder_of):
     """A tiny model as cellmech loads it. Tests share these, so leave them as they were."""
     import tiny
+    from support.families import FAMILIES, UNLOADABLE
 
     import cellmech as cm
 
+    bridge_only = {name for name, family in FAMILIES.items() if family.hooked == UNLOADABLE}
+
     @cache
     def model(architecture, **options):
-        if tiny.HOOKED and architecture in (*tiny.BRIDGE_ONLY, *tiny.HYBRIDS):
+        if tiny.HOOKED and architecture in bridge_only:
             pytest.skip(f"HookedTransformer cannot load {architecture}")
         return cm.load_model(folder_of(architecture, **options))
 
