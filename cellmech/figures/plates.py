@@ -48,5 +48,5 @@ def plate(figure: go.Figure, caption: Caption | None) -> Plate:
     height = (figure.layout.height or 400) - _TITLE_ROOM
     figure.update_layout(title_text=None, margin_t=top, height=height)
     if caption:
-        caption = caption._replace(shows=caption.shows.removeprefix(title).strip())
+        caption = caption._replace(shows=caption.shows.removeprefix(title).strip() or caption.shows)
     return Plate(title, Markup(figure.to_json()), height, _least_width(figure), caption)
