@@ -20,14 +20,17 @@ from cellmech.figures.pictures import picture
 
 FOLDER = Path(__file__).parent
 PLOTLY = "application/vnd.plotly.v1+json"
-WIDTH = 900
+# A frame that reaches beyond the window may be left blank.
+WIDTH, TALLEST = 900, 2000
 
 
 def screenshot(html: str) -> bytes:
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.set_viewport_size({"width": WIDTH, "height": 600})
-        page.set_content(f"<body style='font-family: sans-serif; margin: 0'>{html}</body>", wait_until="networkidle")
+        page.set_viewport_size({"width": WIDTH, "height": TALLEST})
+        body = f"<body style='font-family: sans-serif; margin: 0'>{html}</body>"
+        page.set_content(f"<!doctype html>{body}", wait_until="networkidle")
+        page.frames[-1].wait_for_function("document.readyState == 'complete' && document.body.innerText.trim()")
         return page.locator("body").screenshot()
 
 
