@@ -33,9 +33,19 @@ def client():
         yield client
 
 
-def test_every_notebook_is_listed_and_stored_without_outputs():
+def test_every_notebook_is_listed_and_all_are_small():
     assert {path.stem for path in FOLDER.glob("*.ipynb")} == set(NOTEBOOKS)
-    assert not [name for name in NOTEBOOKS for cell in read(name).cells if cell.get("outputs")]
+    assert sum(path.stat().st_size for path in FOLDER.glob("*.ipynb")) < 4_000_000
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_is_stored_with_outputs_that_show_on_a_code_host(name):
+    cells = [cell for cell in read(name).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    shown = [output.get("data", {}) for cell in cells for output in cell.outputs]
+    assert {kind for data in shown for kind in data} <= {"text/plain", "text/html", "image/png"}
+    assert sum("image/png" in data for data in shown) >= NOTEBOOKS[name][1]
+    assert not [data for data in shown if "<iframe" in data.get("text/html", "")]
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
