@@ -23,7 +23,7 @@ def layer_of(layout):
 @pytest.mark.parametrize("amd", [False, True])
 @torch.no_grad()
 def test_onednn_is_given_only_large_products_of_weights_without_gaps(layout, rows, amd, monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "_AMD", amd)
+    monkeypatch.setattr(cpu_kernels, "_AMD_WITH_AVX512", amd)
     layer, given, product = layer_of(layout), [], torch.ops.mkldnn._linear_pointwise
 
     def watched(rows, weight, *rest):

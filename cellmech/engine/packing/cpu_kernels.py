@@ -1,8 +1,8 @@
 """Faster forms of a block's matrix products on a CPU. They change nothing but the rounding.
 
-oneDNN multiplies float32 over twice as fast as torch's default on AMD processors. It loses on Intel's, for which the
-default is tuned, on small products and on weights that are slices of others, so those keep the default. It compiles a
-kernel for each new number of rows, which takes as long as running it, so rows are rounded up to a few sizes.
+oneDNN multiplies float32 over twice as fast as torch's default on AMD processors with AVX-512. It loses on older ones,
+on Intel's, on small products and on weights that are slices of others, so those keep the default. It compiles a kernel
+for each new number of rows, which takes as long as running it, so rows are rounded up to a few sizes.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +17,7 @@ from transformers.pytorch_utils import Conv1D
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 # Only AMD's processors have SSE4a. An older torch cannot say, and keeps its default.
 _AMD = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("sse4a", False)
+_AMD_WITH_AVX512 = _AMD and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # A call to oneDNN costs about as much as a million multiplications.
 LEAST_MULTIPLICATIONS = 1 << 21
 LEAST_WEIGHTS = 1 << 15
@@ -31,8 +32,10 @@ def _rounded(rows: int) -> int:
 
 
 def _onednn_is_faster(rows: Float[Tensor, "row d_in"], weight: Float[Tensor, "d_out d_in"]) -> bool:
+    if not (_ONEDNN and _AMD_WITH_AVX512):
+        return False
     # oneDNN's operator has no gradient.
-    if not (_ONEDNN and _AMD) or rows.dtype != torch.float32 or rows.requires_grad or weight.numel() < LEAST_WEIGHTS:
+    if rows.dtype != torch.float32 or rows.requires_grad or weight.numel() < LEAST_WEIGHTS:
         return False
     least_rows = 2 if weight.is_contiguous() else LEAST_ROWS_FOR_A_COPY
     return len(rows) >= least_rows and len(rows) * weight.numel() >= LEAST_MULTIPLICATIONS
@@ -95,7 +98,7 @@ def _mix_experts(
     tokens, weights = order // chosen.shape[1], weights.flatten()[order, None].to(hidden.dtype)
     total, start = torch.zeros_like(hidden), 0
     matrices = copies if copies and not torch.is_grad_enabled() else _matrices(experts)
-    through_onednn = _AMD or hidden.dtype != torch.float32
+    through_onednn = _AMD_WITH_AVX512 or hidden.dtype != torch.float32
     for count, (gate_up, down) in zip(chosen.flatten().bincount().tolist(), matrices, strict=False):
         if count:
             # The spare rows are the next expert's, and are dropped again.
