@@ -19,11 +19,12 @@ import typer
 
 import cellmech as cm
 from cellmech.tables.generator import pool
+from cellmech.tasks.lookup import Lookup
 
 SEED = 7
 
 
-def with_other_values(example: cm.Lookup, twin: bool) -> cm.Lookup:
+def with_other_values(example: Lookup, twin: bool) -> Lookup:
     """Gives one column beside the asked one new values. Twin and control change the same column."""
     table, (_, asked) = example.table, example.cell
     random, kinds = Random(f"twins {example.id}"), pool()["categories"]
