@@ -153,7 +153,7 @@ def overlap(first: Ranking, second: Ranking, k: int, own: int | None = None) -> 
     value = len(set(first.top(own)) & set(second.top(k))) / own
     in_both = _top_in_draws(first, own) & _in_layers_of(first, second, _top_in_draws(second, k))
     _, low, high = _share_interval(value, in_both.sum(1) / own, own, [first, second])
-    in_shared_layers = first.data["layer"].isin(second.data["layer"]).mean()
+    in_shared_layers = float(first.data["layer"].isin(second.data["layer"]).mean())
     chance = in_shared_layers * k / second.data[second.ranked_by].size
     found = {"": value, "_low": low, "_high": high, "_chance": chance}
     return {f"overlap{end}": xr.DataArray(float(number)) for end, number in found.items()}

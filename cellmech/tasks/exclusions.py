@@ -17,7 +17,7 @@ class WithExclusions(list[ItemT]):
         super().__init__(items)
         self.excluded = dict(excluded or {})
 
-    def __iadd__(self, other: Iterable[Any]) -> Self:
+    def __iadd__(self, other: Iterable[Any]) -> Self:  # type: ignore[override]
         reasons = [*self.excluded.items(), *getattr(other, "excluded", {}).items()]
         self.extend(other)
         used = {getattr(item, "id", None) for item in self}

@@ -165,6 +165,6 @@ class Pairs(WithExclusions[Pair]):
         super().__init__(pairs, excluded)
         self.retargeted = list(retargeted)
 
-    def __iadd__(self, other: Iterable[Any]) -> Self:
+    def __iadd__(self, other: Iterable[Any]) -> Self:  # type: ignore[override]
         self.retargeted = [*self.retargeted, *getattr(other, "retargeted", ())]
         return super().__iadd__(other)
