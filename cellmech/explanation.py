@@ -10,7 +10,7 @@ from cellmech.files import write_text
 from cellmech.tables.formats import Format
 from cellmech.tables.layouts import find_layout
 from cellmech.tables.names import find_column, find_row, quoted
-from cellmech.tables.own_sheet import check_size, given_table
+from cellmech.tables.own_sheet import MAX_CELLS, MAX_CHARACTERS, check_size, given_table
 from cellmech.tables.table import Table
 from cellmech.tasks.benchmarks import Question
 from cellmech.tasks.lookup import Lookup
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 
     from cellmech.engine.backends.adapter import Model
     from cellmech.results.result import Result
-
-# No table past these fits in the tokens that an explanation may take, and these need no tokenizer.
-MAX_CELLS = 4_000
-MAX_CHARACTERS = 60_000
 
 
 @dataclass(frozen=True, repr=False)

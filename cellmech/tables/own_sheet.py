@@ -12,6 +12,10 @@ from cellmech.tables.table import Table
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+# No table past these fits in the tokens that an explanation may take, and these need no tokenizer.
+MAX_CELLS = 4_000
+MAX_CHARACTERS = 60_000
+
 
 def given_table(table: "Table | str | PathLike[str] | DataFrame", **reading: Any) -> Table:
     """Reads a file or a frame with the options of `read_table`. A `Table` takes only `key`."""
@@ -24,11 +28,16 @@ def given_table(table: "Table | str | PathLike[str] | DataFrame", **reading: Any
     return replace(table, key=find_column(table, reading["key"]))
 
 
+def sizes(table: Table) -> tuple[int, int]:
+    """Counts a table's cells and characters."""
+    return len(table.rows) * len(table.header), sum(len(text) for row in (table.header, *table.rows) for text in row)
+
+
 def check_size(table: Table, verb: str, most_cells: int, most_characters: int) -> None:
     """Refuses a table that is too long to put in a prompt, without waiting for a tokenizer."""
-    characters = sum(len(text) for row in (table.header, *table.rows) for text in row)
+    cells, characters = sizes(table)
     for count, limit, unit in (
-        (len(table.rows) * len(table.header), most_cells, "cells"),
+        (cells, most_cells, "cells"),
         (characters, most_characters, "characters"),
     ):
         if count > limit:

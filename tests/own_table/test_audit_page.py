@@ -1,4 +1,9 @@
+import pytest
+
 import cellmech as cm
+from cellmech.analyses.own_table import attempt, audit
+from cellmech.errors import InputError
+from cellmech.figures.own_table.audit_summary import not_exact
 
 MARKUP = "</script><img src=x>"
 SHEET = cm.Table(["name", "city", "גיל"], [["דנה", "Oslo", "34"], [MARKUP, "Rome", ""], ["", "Riga", "27"]])
@@ -28,6 +33,23 @@ def test_the_page_tells_each_cell_by_pointer_and_by_keyboard_on_a_phone(saying, 
     row, column = (name.bounding_box() for name in page.locator("#place bdi").all())
     assert row["x"] < column["x"] and page.evaluate("document.documentElement.scrollWidth") <= 390
     assert errors == [] and requests == []
+
+
+def test_no_command_is_offered_that_explain_would_refuse(saying, open_page, tmp_path, monkeypatch):
+    for module in (attempt, audit):
+        monkeypatch.setattr(module, "MAX_TOKENS", 70)
+    model, sheet = saying(" Oslo"), cm.Table(["name", "city"], [["Ada", "Oslo"], ["Bo", "Rome"]])
+    asking = {"format": "html", "template": "{table}{column} of {row}:"}
+    found = cm.audit(model, sheet, layouts=["csv"], **asking)
+    with pytest.raises(InputError, match="too long to explain"):
+        cm.explain(model, sheet, row="Bo", column="city", **asking)
+    assert [cell["explain"] for cell in not_exact(found.result)] == [None]
+    found.save(tmp_path / "audit.html")
+    page, errors, _ = open_page(tmp_path / "audit.html")
+    assert page.inner_text("#place") == "Row Bo, column city"
+    assert "too long for cellmech explain" in page.inner_text("#story") and page.is_hidden("#command")
+    page.select_option("#layout", "csv")
+    assert page.inner_text("#command").startswith("cm.explain(") and not errors
 
 
 def test_a_rows_name_stays_in_view_as_a_wide_sheet_scrolls(saying, open_page, tmp_path):

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from cellmech.analyses.lookups.answering import ask
 from cellmech.analyses.mapping import Analysis
 from cellmech.analyses.own_table.answer import Cell, as_written
-from cellmech.analyses.own_table.attempt import answer_limit, read_answer
+from cellmech.analyses.own_table.attempt import MAX_TOKENS, answer_limit, read_answer
 from cellmech.analyses.own_table.audit_advice import advise
 from cellmech.analyses.own_table.audit_patterns import find_patterns
 from cellmech.analyses.own_table.audit_plan import MOST_TOKENS, Plan
@@ -27,6 +27,7 @@ from cellmech.results.intervals import estimate
 from cellmech.results.result import Result
 from cellmech.tables.formats import Format
 from cellmech.tables.marked import HEADER
+from cellmech.tables.own_sheet import MAX_CELLS, MAX_CHARACTERS, sizes
 from cellmech.tables.table import Table
 from cellmech.tasks.lookup import Lookup
 from cellmech.tasks.own_prompt import cell_lookup
@@ -53,9 +54,12 @@ def _placed(answer: _Answer, cell: Cell) -> _Answer:
 
 @dataclass
 class _Trial:
-    """A trial is the sheet in one layout. It has the tokens of its longest prompt, and the first of its prompts."""
+    """A trial is the sheet in one layout. It has the tokens of its longest prompt, the most that a prompt `needed`
+    with its answer, and the first of its prompts.
+    """
 
     tokens: int = 0
+    needed: int = 0
     prompt: str = ""
     answers: dict[Cell, _Answer] = field(default_factory=dict)
 
@@ -84,7 +88,8 @@ class _Examiner:
             tokens, written = encoder.encode(lookup.prompt), as_written(lookup, cell)
             limit = answer_limit(encoder, lookup, any_cell)
             trial.tokens, trial.prompt = max(trial.tokens, len(tokens)), trial.prompt or tokens.text
-            if len(tokens) + limit > self.room:
+            trial.needed = max(trial.needed, len(tokens) + limit)
+            if trial.needed > self.room:
                 return replace(trial, answers=dict.fromkeys(cells, _Answer(TOO_LONG)))
             if "\n" in written.strip():
                 # An answer ends with its line, so this one would be wrong whatever the model did.
@@ -166,6 +171,13 @@ def _patterns(table: Table, trial: _Trial) -> dict[str, object]:
     return {"patterns": [asdict(pattern) for pattern in patterns], "patterns_tried": tried}
 
 
+def _too_long_to_explain(table: Table, trials: Mapping[str, _Trial]) -> list[str]:
+    """Name the layouts that `explain` would refuse, since its limits are lower than an audit's."""
+    cells, characters = sizes(table)
+    too_large = cells > MAX_CELLS or characters > MAX_CHARACTERS
+    return [name for name, trial in trials.items() if too_large or trial.needed > MAX_TOKENS]
+
+
 def audit_sheet(
     model: Model,
     table: Table,
@@ -202,6 +214,7 @@ def audit_sheet(
         key=table.key,
         askable=plan.askable,
         room=examiner.room,
+        too_long_to_explain=_too_long_to_explain(table, trials),
         choosing_rows=plan.choosing,
         advice=advise(right, chooses, own, tokens),
         prompt=trials[own].prompt,

@@ -9,7 +9,7 @@ from cellmech.figures.bidi import cells_in_order
 from cellmech.figures.charts import View, bars, counted, in_percent
 from cellmech.figures.own_table import audit_words as words
 from cellmech.figures.own_table.answer import named, verdict
-from cellmech.figures.own_table.audit_commands import explain_parts, remedy, table_command
+from cellmech.figures.own_table.audit_commands import can_explain, explain_parts, remedy, table_command
 from cellmech.figures.own_table.audit_summary import answers, layout_rows, not_exact, score
 from cellmech.figures.pages import render_page
 from cellmech.results.audit_outcomes import ROW_OR_COLUMN, SEVERAL_LINES, UNCLEAR, UNSCORED
@@ -75,7 +75,10 @@ def _script_data(result: Result, layouts: list[str]) -> dict[str, Any]:
             entry: dict[str, Any] = {"kind": _KINDS.get(cell.outcome, "wrong"), "story": _story(result, cell)}
             if cell.sources:
                 entry["source"] = [int(cell.source_row), int(cell.source_column)]
-            if entry["kind"] not in ("right", "unasked"):
+            entry["fault"] = entry["kind"] not in ("right", "unasked")
+            if entry["fault"] and not can_explain(result, layout):
+                entry["story"] += " The sheet is too long for cellmech explain. To see why, audit a part of it."
+            elif entry["fault"]:
                 command = explain_parts(result, layout, cell.row, cell.column)
                 entry["command"] = [parts.setdefault(part, len(parts)) for part in command]
             described[layout][f"{cell.row_index},{cell.column_index}"] = entry

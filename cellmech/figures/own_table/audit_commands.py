@@ -55,6 +55,11 @@ def remedy(result: Result) -> str | None:
     return None
 
 
+def can_explain(result: Result, layout: str) -> bool:
+    """Says whether the sheet, in this layout, is within the limits of `explain`."""
+    return layout not in result.provenance.get("too_long_to_explain", ())
+
+
 def explain_parts(result: Result, layout: str, row: str, column: str) -> list[str]:
     """Gives the parts of the command that explains one cell with the same model and prompt, to be joined by spaces.
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cellmech.figures.own_table import audit_words as words
-from cellmech.figures.own_table.audit_commands import explain_parts, remedy
+from cellmech.figures.own_table.audit_commands import can_explain, explain_parts, remedy
 from cellmech.results.audit_outcomes import UNSCORED
 from cellmech.results.intervals import stored_interval
 from cellmech.results.result import Result
@@ -39,13 +39,14 @@ def answers(result: Result, layout: str) -> Iterator[Any]:
     yield from result.data[names].sel(layout=layout).to_dataframe(["row", "column"]).reset_index().itertuples()
 
 
-def not_exact(result: Result) -> list[dict[str, str]]:
+def not_exact(result: Result) -> list[dict[str, str | None]]:
     """Lists the answers in the user's own layout that were not exact."""
     own, listed = result.settings["format"], []
     for cell in answers(result, own):
         if cell.outcome not in ("exact", *UNSCORED):
             fields = {name: getattr(cell, name) for name in ("row", "column", "expected", "response", "outcome")}
-            listed.append(fields | {"explain": " ".join(explain_parts(result, own, cell.row, cell.column))})
+            command = " ".join(explain_parts(result, own, cell.row, cell.column)) if can_explain(result, own) else None
+            listed.append(fields | {"explain": command})
     return listed
 
 
