@@ -16,6 +16,8 @@ from cellmech.results.result import Result
 from cellmech.results.spreadsheet import as_csv
 
 FORMATS = (*PICTURES, "html", "csv")
+# Past this, an array is a model's vectors or one prompt's attention, and no table for a paper.
+_MOST_ROWS = 100_000
 
 
 def format_of(path: str | Path) -> str:
@@ -77,9 +79,13 @@ def export_all(
 
 
 def _one_measure_of_each_shape(result: Result) -> list[str]:
-    """Names the measures whose frames hold all the others, the headline one first."""
+    """Names the variables whose frames hold all the others, the headline one first.
+
+    Some figures draw numbers that have no interval, so those count too. Those of single examples do not.
+    """
+    plain = [str(name) for name, own in result.data.items() if "example" not in own.dims and own.size <= _MOST_ROWS]
     by_shape: dict[object, str] = {}
-    for name in (str(next(iter(result.data.data_vars))), *result.measures):
+    for name in (str(next(iter(result.data.data_vars))), *result.measures, *plain):
         by_shape.setdefault(result.data[name].dims, name)
     return list(by_shape.values())
 

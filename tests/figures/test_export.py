@@ -97,6 +97,9 @@ def test_a_whole_study_takes_one_browser(command, run, browsers, tmp_path):
     for name, result in results.items():
         frames = [pd.read_csv(path) for path in (tmp_path / f"{name}.csv", *tmp_path.glob(f"{name}_*.csv"))]
         assert set(result.measures) <= {column for frame in frames for column in frame}
+    tried = pd.read_csv(next(tmp_path.glob("*_tried_first_layer.csv")))
+    (vectors,) = (result for result in results.values() if result.kind == "shift-vectors")
+    np.testing.assert_allclose(tried["tried_aimed"], vectors.data["tried_aimed"])
     saved = pd.read_csv(tmp_path / "mover-heads.csv").set_index(["layer", "head"])["effect"].unstack()
     np.testing.assert_allclose(saved, results["mover-heads"].data["effect"], rtol=1e-6)
 
