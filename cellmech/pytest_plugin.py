@@ -16,6 +16,7 @@ from cellmech.errors import (
 from cellmech.files import as_path
 
 _PINS = pytest.StashKey[dict[str, Any]]()
+_TESTED = pytest.StashKey[set[str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -44,6 +45,49 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[_PINS] = read_pins(path)
     except CellmechError as error:
         raise pytest.UsageError(f"cellmech: {error}") from error
+    config.stash[_TESTED] = set()
+    config.pluginmanager.register(_UntestedPins(config))
+
+
+def _worker(config: pytest.Config) -> str | None:
+    """Name this process, if it is one of pytest-xdist's workers."""
+    return getattr(config, "workerinput", {}).get("workerid")
+
+
+class _UntestedPins:
+    """Fails a run that would pass without having tested any pin or, under --cellmech-strict, every pin."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._tested, self._complaint = config, config.stash[_TESTED], ""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        report = yield
+        # Reports are all that pytest-xdist's workers send back.
+        report.cellmech_pins = sorted(self._tested)
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._tested.update(getattr(report, "cellmech_pins", ()))
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        config = self._config
+        if exitstatus != pytest.ExitCode.OK or config.getoption("collectonly") or _worker(config):
+            return
+        untested = [name for name in config.stash[_PINS] if name not in self._tested]
+        if not self._tested:
+            self._complaint = "no pinned verdict was tested; add --pyargs cellmech.claims, and check any -k."
+        elif untested and config.getoption("cellmech_strict"):
+            self._complaint = (
+                f"pinned, but not tested (--cellmech-strict): {', '.join(untested)}; "
+                "run all of --pyargs cellmech.claims, or delete those pins."
+            )
+        if self._complaint:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._complaint:
+            terminalreporter.write_line(f"FAILED cellmech: {self._complaint}", red=True)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -62,7 +106,7 @@ def _not_judged(config: pytest.Config, reason: str) -> NoReturn:
     pytest.skip(reason)
 
 
-def _or_stop(make: Callable[[], Any]) -> Any:
+def _or_stop(config: pytest.Config, make: Callable[[], Any]) -> Any:
     """Call `make`, and end the test run with one line if it meets a user's mistake.
 
     Otherwise every claim would print the same traceback.
@@ -70,13 +114,23 @@ def _or_stop(make: Callable[[], Any]) -> Any:
     try:
         return make()
     except CellmechError as error:
-        pytest.exit(f"cellmech: {error}", pytest.ExitCode.USAGE_ERROR)
+        message = f"cellmech: {error}"
+    if _worker(config):
+        # pytest-xdist drops the message of a worker that exits.
+        pytest.fail(message, pytrace=False)
+    pytest.exit(message, pytest.ExitCode.USAGE_ERROR)
+
+
+def _is_only_a_study(folder: str) -> bool:
+    """A model's own folder may hold a study too, of weights that have since been replaced."""
+    names = "study.json", "config.json", "adapter_config.json"
+    return [name for name in names if (as_path(folder) / name).is_file()] == ["study.json"]
 
 
 def _sources(config: pytest.Config) -> tuple[str | None, str | None]:
     """Return the model's name and the study's folder. A study given as the model is read as a study."""
     model, run = config.getoption("cellmech_model"), config.getoption("cellmech_run")
-    if model and (as_path(model) / "study.json").is_file():
+    if model and _is_only_a_study(model):
         return None, model
     return model, run
 
@@ -90,7 +144,7 @@ def cellmech_model(pytestconfig: pytest.Config) -> Any:
 
     options = {option: pytestconfig.getoption(f"cellmech_{option}") for option in ("device", "dtype", "revision")}
     source = as_path(name).resolve() if as_path(name).is_dir() else name
-    return _or_stop(lambda: load_model(source, **options))
+    return _or_stop(pytestconfig, lambda: load_model(source, **options))
 
 
 def _check_analysis(name: str) -> None:
@@ -105,6 +159,9 @@ def _saved_study(config: pytest.Config, folder: str) -> Any:
     run, seed = load_run(folder), config.getoption("cellmech_seed")
     if seed not in (None, stored := run.manifest["settings"]["seed"]):
         raise InputError(f"{folder} was made with seed {stored}; to try another, give --cellmech-model and no run.")
+    revision = config.getoption("cellmech_revision")
+    if revision not in (None, run.model["revision"], run.model.get("asked_revision")):
+        raise InputError(f"{folder} was not made with revision {revision}; give --cellmech-model and no run.")
     return run
 
 
@@ -121,6 +178,8 @@ def _live_study(config: pytest.Config, request: pytest.FixtureRequest, folder: s
     if not folder:
         identity = model.cfg.model_name, type(model).__name__, str(model.cfg.dtype), checksum(model)
         key, cache = f"cellmech-{digest(identity, preset, tables, seed)}", getattr(config, "cache", None)
+        # Only one process at a time may run a study in a folder.
+        key += _worker(config) or ""
         folder = cache.mkdir(key) if cache else request.getfixturevalue("tmp_path_factory").mktemp(key)
     path = as_path(str(folder))
     return Study(WithProgress(Worker(model, settings_in(path, preset, tables=tables, seed=seed), path)), path)
@@ -131,9 +190,9 @@ def cellmech_results(pytestconfig: pytest.Config, request: pytest.FixtureRequest
     """Give results by analysis name. With a model, each is run when first asked for, and cached on disk."""
     name, folder = _sources(pytestconfig)
     if name:
-        results = _or_stop(lambda: _live_study(pytestconfig, request, folder))
+        results = _or_stop(pytestconfig, lambda: _live_study(pytestconfig, request, folder))
     elif folder:
-        results = _or_stop(lambda: _saved_study(pytestconfig, folder))
+        results = _or_stop(pytestconfig, lambda: _saved_study(pytestconfig, folder))
     else:
         _not_judged(pytestconfig, "needs --cellmech-model NAME or --cellmech-run DIR")
     results.check_name = _check_analysis
@@ -179,6 +238,7 @@ def cellmech_verify(cellmech_results: Any, pytestconfig: pytest.Config) -> Calla
             if isinstance(one, Check):
                 checks.append(one)
             elif (name := one if isinstance(one, str) else one.name) in pins:
+                pytestconfig.stash[_TESTED].add(name)
                 failed += departure(pins[name], cellmech_results)
             else:
                 claims.append(CLAIMS[one] if isinstance(one, str) else one)

@@ -4,6 +4,8 @@ A pin is an entry of `cellmech claims --format json`. Only its `name` and its `v
 """
 
 import json
+from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -62,13 +64,21 @@ def _check_entry(path: str | Path, entry: Any) -> None:
         raise InputError(f"In {path}, the verdict and the status of {name} differ; make them agree.")
 
 
+def _without_repeats(path: str | Path, fields: list[tuple[str, Any]]) -> Entry:
+    """Refuses two entries that an edit has run together, of which JSON would keep only the second."""
+    for key, count in Counter(key for key, _ in fields).items():
+        if count > 1:
+            raise InputError(f"An entry of {path} has {key!r} twice; give each claim its own braces.")
+    return dict(fields)
+
+
 def read_pins(path: str | Path) -> dict[str, Entry]:
     """Reads pins by name. An entry that was not run pins nothing, and is left out."""
     try:
-        entries = json.loads(as_path(path).read_bytes())
+        entries = json.loads(as_path(path).read_bytes(), object_pairs_hook=partial(_without_repeats, path))
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}); {_REMEDY}.") from error
-    except ValueError as error:
+    except (json.JSONDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not JSON ({error}); {_REMEDY}.") from error
     if not isinstance(entries, list):
         raise InputError(f"{path} must hold a list of verdicts; {_REMEDY}.")

@@ -66,6 +66,8 @@ class Claim:
         obstacles = [verdict for verdict in conditions if verdict]
         if not obstacles:
             return own
+        if crash := next((verdict for verdict in obstacles if verdict.broken), None):
+            return replace(crash, checks=own.checks, sources=own.sources)
         if own.outcome == "inconclusive":
             # What stopped the checks from running is the first thing to say.
             obstacles.insert(len(obstacles) if own.checks else 0, own)
@@ -104,6 +106,8 @@ class Claim:
         reason = f"it presupposes {other.claim.name}, which was not shown"
         if other.missing:
             return self._not_run(other.missing, f"{reason}: {other.reason}", evidence)
+        if other.broken:
+            return Verdict(self, "inconclusive", (), f"{reason}: {other.reason}", broken=True)
         outlook = other.outlook
         if other.outcome != "inconclusive":
             outlook = Outlook.hopeless(f"the verdict on {other.claim.name} is “{other.outcome}”")

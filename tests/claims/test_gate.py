@@ -8,8 +8,11 @@ import pytest
 
 import cellmech as cm
 from cellmech.claims.pins import read_pins
+from cellmech.claims.verdicts import Check, Claim
 from cellmech.cli import main
-from cellmech.errors import InputError
+from cellmech.errors import AnalysisFailedError, InconclusiveError, InputError
+from cellmech.results.intervals import Interval
+from cellmech.results.saved_run import Evidence
 
 pytest_plugins = ["pytester"]
 GUIDE = Path(__file__).parents[2] / "docs" / "claims.md"
@@ -90,6 +93,53 @@ def test_a_seed_gives_other_tables_and_a_saved_study_refuses_one(run_pytest, pyt
     assert [table in outcome.stdout.str() for table in first] == [False, True]
     refused = run_pytest("--cellmech-run", saved, "--cellmech-seed", 7)
     assert refused.ret == pytest.ExitCode.USAGE_ERROR and "seed 0" in refused.stdout.str() + refused.stderr.str()
+
+
+def test_pins_that_no_test_reached_fail_the_run(run_pytest, pytester, saved, tmp_path):
+    path = pinned(tmp_path, [{"name": HOLDS, "verdict": "holds"}, {"name": FAILS, "verdict": "holds"}])
+    gate = "--cellmech-run", saved, "--cellmech-expect", path
+    pytester.makepyfile(test_mine="def test_unrelated(): pass")
+    forgotten = run_pytest(*gate)
+    assert forgotten.ret == pytest.ExitCode.TESTS_FAILED and "add --pyargs cellmech.claims" in forgotten.stdout.str()
+    assert run_pytest(*CLAIMS, *gate, "-k", HOLDS).ret == pytest.ExitCode.OK
+    strict = run_pytest(*CLAIMS, *gate, "-k", HOLDS, "--cellmech-strict")
+    assert (
+        strict.ret == pytest.ExitCode.TESTS_FAILED
+        and f"not tested (--cellmech-strict): {FAILS};" in strict.stdout.str()
+    )
+
+
+def test_an_old_study_never_stands_in_for_the_model_that_was_named(run_pytest, saved, tmp_path):
+    chosen, folder = (*CLAIMS, "-k", HOLDS), shutil.copytree(saved, tmp_path / "tuned")
+    assert run_pytest(*chosen, "--cellmech-model", folder).ret == pytest.ExitCode.OK
+    assert run_pytest(*chosen, "--cellmech-run", folder, "--cellmech-revision", "v2").ret == pytest.ExitCode.USAGE_ERROR
+    # It is now a model's folder, and one that cannot be loaded.
+    (folder / "config.json").write_text("{}")
+    assert run_pytest(*chosen, "--cellmech-model", folder).ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_a_crash_behind_the_gate_or_a_presupposed_claim_is_no_mere_doubt():
+    def raising(error):
+        def read(evidence):
+            raise error
+
+        return read
+
+    def claim(checks, presupposes=None, gate=lambda evidence: None):
+        return Claim("mine", "", "", "", checks, presupposes, gate)
+
+    crash = raising(AnalysisFailedError("noise failed: out of memory"))
+    for checks in (lambda _: [Check("x", Interval(1, 1, 1), "above", 0)], raising(InconclusiveError("no stages"))):
+        assert not claim(checks).judge(Evidence()).broken
+        for verdict in (claim(checks, claim(crash)).judge(Evidence()), claim(checks, gate=crash).judge(Evidence())):
+            assert verdict.broken and "out of memory" in str(verdict)
+
+
+def test_two_pins_that_an_edit_ran_together_are_refused(tmp_path):
+    path = pinned(tmp_path, [{"name": HOLDS, "verdict": "holds"}, {"name": FAILS, "verdict": "fails"}])
+    path.write_text(path.read_text().replace("}, {", ", "))
+    with pytest.raises(InputError, match="has 'name' twice"):
+        read_pins(path)
 
 
 def test_pins_without_a_study_are_a_usage_error(run_pytest, tmp_path):
