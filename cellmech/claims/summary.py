@@ -14,6 +14,7 @@ from cellmech.results.result import Head, Ranking, Result
 from cellmech.results.saved_run import Evidence
 from cellmech.results.stages import Stages
 from cellmech.tasks.axes import AXES, Axis
+from cellmech.tasks.scoring import RIGHT_CELL
 
 MOVERS = "mover-heads"
 
@@ -23,6 +24,8 @@ class Accuracy:
     """All but `by_values` describe the study's own tables."""
 
     exact: Interval
+    right_cell: Interval
+    """The share of the answers that are the asked cell, in whatever form."""
     by_values: dict[str, Interval]
     """The exact match for each kind of values, the study's own first."""
     classes: dict[str, float]
@@ -101,8 +104,10 @@ def _accuracy(result: Result, evidence: Evidence) -> Accuracy:
     # These are measured again, as the gate does, since the first release stored no width where all answers agree.
     right = data["accuracy_by_example"]
     by_values = {str(name): interval(right.sel(group=name), share=True) for name in data["group"].to_numpy()}
+    in_any_form = own["share_by_example"].isel(answer_class=own["answer_class"].isin(list(RIGHT_CELL)))
     return Accuracy(
         next(iter(by_values.values())),
+        interval(in_any_form.sum("answer_class", skipna=False), share=True),
         by_values,
         {name: share.value for name, share in _by_label(own, "share", "answer_class").items()},
         float(own["chance"]),

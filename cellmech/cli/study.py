@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option
 
 from cellmech.arguments import MOST_WORKERS, count
 from cellmech.cli import options
-from cellmech.errors import InputError, check_choice
+from cellmech.errors import InconclusiveError, InputError, NotApplicableError, check_choice
 from cellmech.files import as_path
 
 if TYPE_CHECKING:
@@ -76,21 +76,32 @@ def _claims(names: list[str], planned_ahead: bool) -> list["Claim"]:
 
 def _sum_up(folder: Path) -> None:
     """Prints the finding and the report's path, and gives the command that goes further."""
+    from cellmech.claims.checks import UnmetError
     from cellmech.claims.registry import judge_all
-    from cellmech.claims.verdicts import tally
+    from cellmech.claims.verdicts import lookup_gate, tally
     from cellmech.results.commands import deeper_command, study_command
     from cellmech.results.mechanism import study_findings
     from cellmech.results.saved_run import load_run
     from cellmech.study.folder import REPORT
 
     run = load_run(folder)
-    deeper = deeper_command(run)
+    findings = study_findings(dict(run.finished()))
+    try:
+        lookup_gate(run)
+    except UnmetError as reason:
+        if findings:
+            print(f"Warning: {reason}. The finding may not describe a working circuit.", file=sys.stderr)
+    except (InconclusiveError, NotApplicableError):
+        pass
+    # The user is still in the directory from which they named the folder.
+    out = str(run.folder)
+    deeper = deeper_command(run, out=out)
     if not deeper:
         verdicts = judge_all(run)
         print(f"Of {len(verdicts)} claims: {tally(verdicts)}. `cellmech claims` gives the reasons.", file=sys.stderr)
         if any(verdict.status == "not run" for verdict in verdicts):
-            print(f"For those not run: {study_command(run, claim='all')}", file=sys.stderr)
-    for finding in study_findings(dict(run.finished())):
+            print(f"For those not run: {study_command(run, out=out, claim='all')}", file=sys.stderr)
+    for finding in findings:
         print(finding)
     print(folder / REPORT, flush=True)
     if deeper:
@@ -212,6 +223,9 @@ def study(
     load: Callable[[], Any] = partial(
         load_model, model, backend, device, dtype, trust_remote_code=trust_remote_code, revision=revision
     )
+    if sys.stderr.isatty():
+        # Loading and checking a model can take a minute, and the progress bar begins only after that.
+        print(f"Loading {model}…", file=sys.stderr)
     if dry_run:
         from cellmech.study.forecast import forecast
 

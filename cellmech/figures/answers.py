@@ -68,6 +68,8 @@ def percent(share: Interval) -> str:
 def _ability(accuracy: Accuracy) -> str:
     if accuracy.beats_chance is None:
         return "There are too few tables to tell."
+    if accuracy.exact.high < 0.5 <= accuracy.right_cell.high:
+        return "Most answers are not exact, but some of those are the right cell in another form."
     if not accuracy.beats_chance:
         return "No. It misses most cells." if accuracy.exact.high < 0.5 else "It is not shown to beat guessing."
     if accuracy.exact.low > 0.5:
@@ -79,13 +81,15 @@ def _accuracy(accuracy: Accuracy) -> Answer:
     (own, _), *others = accuracy.by_values.items()
     kind = " with mixed values" if own == "mixed" else ""
     detail = f"It is exactly right on {percent(accuracy.exact)} of {counted(accuracy.tables, 'table')}{kind}"
+    if accuracy.right_cell.value > accuracy.exact.value:
+        detail += f" ({percent(accuracy.right_cell)} in any form)"
     for values, exact in others:
         detail += f", and on {percent(exact)} with {_VALUES.get(values, f'{values} tables')}"
     detail += f". Guessing the row would give {accuracy.chance:.0%}."
     return Answer(QUESTIONS["accuracy"], _ability(accuracy), percent(accuracy.exact), detail)
 
 
-def _mechanism(axis: Axis, found: Mechanism) -> Answer:
+def _mechanism(axis: Axis, found: Mechanism, values_fit: bool) -> Answer:
     question = QUESTIONS[axis]
     if found.tables < FEWEST_TABLES:
         detail = f"The test needs {FEWEST_TABLES} tables that the model answers rightly, and has {found.tables}."
@@ -95,32 +99,45 @@ def _mechanism(axis: Axis, found: Mechanism) -> Answer:
         return Answer(question, "It is unclear.", "unclear", detail)
     position, name = (percent(found.shares[outcome]) for outcome in ADDRESSES)
     # Until the values are moved, a header and its kind of values point to the same cell.
-    rival = "the name or its values" if "meaning" in found.how else "the name"
+    twofold = "meaning" in found.how or (axis == "column" and values_fit and found.how != "name")
+    rival = "the name or its values" if twofold else "the name"
     detail = (
         f"Given another question's state at layer {found.layer}, its answer follows the position in {position} of "
         f"{found.tables} tables, and {rival} in {name}."
     )
-    if found.moved_shares and "meaning" in found.how:
+    if found.moved_shares and twofold and found.how not in ("", "position"):
         header, kind = (percent(found.moved_shares[outcome]) for outcome in ("name", "meaning"))
         detail += f" With the values moved away, it follows them in {kind} and the name in {header}."
     if found.earlier_how:
         detail += f" An earlier layer points to {found.earlier_how}."
     if not found.how:
         return Answer(question, "It is unclear: neither position nor name is shown to lead.", "unclear", detail)
+    if twofold and found.how == "a mix of position and name":
+        text = "Partly by its position, and partly by its name or the kind of its values."
+        return Answer(question, text, "by a mix of position and name or meaning", detail)
     return Answer(question, _MEANS[found.how], f"by {found.how}", detail)
 
 
 def _layers_in_words(summary: Summary) -> str:
     assert summary.stages
-    doing = ("reads the headers", "locates the cell", "moves its value")
+    moves = "moves its value" if summary.stages.locating else "moves the cell's value"
+    doing = ("reads the headers", "locates the cell", moves)
     parts = [f"{does} in {layer_span(own)}" for does, own in zip(doing, summary.stages, strict=True) if own]
-    return f"It {listing([parts[0], *(part.replace(' in layers', ' in') for part in parts[1:])])}."
+    return listing([parts[0], *(part.replace(" in layers", " in") for part in parts[1:])])
+
+
+def _stages_sample(evidence: Evidence) -> str:
+    layers = f"of {evidence.model['layers']} layers"
+    if evidence.stage_two is not None:
+        return layers
+    return f"{layers}, on {counted(evidence[STAGE_MAP].data.sizes['example'], 'pair')}"
 
 
 def _stages(summary: Summary, evidence: Evidence) -> Answer:
     question = QUESTIONS["stages"]
     if not (stages := summary.stages):
-        detail = "Swapping two headers is not shown to change the answer, and the stages are found from that."
+        tried = counted(evidence[STAGE_MAP].data.sizes["example"], "pair")
+        detail = f"On {tried} of prompts, swapping two headers is not shown to change the answer. The stages need that."
         if (column := summary.mechanisms.get("column")) and column.answer_from is not None:
             text = f"The answer has reached the last token by layer {column.answer_from}."
             return Answer(question, text, f"no stages; answer by layer {column.answer_from}", detail)
@@ -130,15 +147,21 @@ def _stages(summary: Summary, evidence: Evidence) -> Answer:
         text = f"Stage II was set to {layer_span(stages.locating)}."
         return Answer(question, text, f"{short} (set)", "That came from --stage-two, and was not measured.")
     swap = evidence[STAGE_MAP].data
+    few = swap.sizes["example"] < FEWEST_TABLES
     detail = f"These are Stages I, II and III, placed by a fixed rule on {counted(swap.sizes['example'], 'pair')} of"
-    detail += " prompts. The boundaries have no interval"
+    detail += f" prompts{', which is too few to rely on' if few else ''}. The boundaries have no interval"
     thinned = swap.sizes["layer"] < evidence.model["layers"]
     detail += ", and not every layer was patched." if thinned else "."
     if not stages.locating:
         detail += " No layer is left for locating the cell."
     if evidence.stages_are_rough:
         detail += " Without a usable mechanism test, Stage III may truly begin later."
-    return Answer(question, _layers_in_words(summary), short, detail)
+    if summary.accuracy and summary.accuracy.beats_chance is False:
+        text = f"The rule gives layers {short}, which may not describe a lookup."
+        return Answer(question, text, f"{short} (may not be a lookup)", detail)
+    if few or evidence.stages_are_rough:
+        return Answer(question, f"Roughly, it {_layers_in_words(summary)}.", f"roughly {short}", detail)
+    return Answer(question, f"It {_layers_in_words(summary)}.", short, detail)
 
 
 def _movers(found: Movers) -> Answer:
@@ -156,9 +179,12 @@ def _movers(found: Movers) -> Answer:
     first, rest = heads[0], len(heads[_NAMED_MOVERS:])
     short = listing([*heads[:_NAMED_MOVERS], f"{rest} more"] if rest else heads)
     detail = (
-        f"Over {found.tables} tables, {'each' if heads[1:] else 'it'} looks at the cell and shifts the answer. Alone, "
-        f"{first} (layer {first.layer}, head {first.head}) shifts it {percent(found.effects[first])} of the way."
+        f"On the {found.tables} tables that picked {'them, each' if heads[1:] else 'it, it'} looks at the cell and "
+        f"shifts the answer. Alone, {first} (layer {first.layer}, head {first.head}) shifts it "
+        f"{percent(found.effects[first])} of the way."
     )
+    if best not in found.effects:
+        detail += f" {best} gives {percent(effect)}, but is not shown to do both."
     return Answer(question, f"{short}.", short, detail)
 
 
@@ -176,12 +202,13 @@ def answers(evidence: Evidence, summary: Summary | None = None) -> dict[str, Ans
     """Answers each of `QUESTIONS`, under the same keys. Pass the `summary` if it has been made already."""
     summary = summary or summarise(evidence)
     found: dict[str, Answer] = {}
+    values_fit = not summary.accuracy or next(iter(summary.accuracy.by_values)) != "mixed"
     for axis, mechanism in summary.mechanisms.items():
-        found[axis] = replace(_mechanism(axis, mechanism), sample=counted(mechanism.tables, "usable table"))
+        found[axis] = replace(_mechanism(axis, mechanism, values_fit), sample=counted(mechanism.tables, "usable table"))
     if summary.accuracy:
         found["accuracy"] = replace(_accuracy(summary.accuracy), sample=counted(summary.accuracy.tables, "table"))
     if summary.stages or evidence.get(STAGE_MAP):
-        found["stages"] = replace(_stages(summary, evidence), sample=f"of {evidence.model['layers']} layers")
+        found["stages"] = replace(_stages(summary, evidence), sample=_stages_sample(evidence))
     if summary.movers:
         found["movers"] = replace(_movers(summary.movers), sample=counted(summary.movers.tables, "table"))
     return {key: found.get(key) or _absent(key, evidence) for key in QUESTIONS}

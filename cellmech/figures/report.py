@@ -25,6 +25,7 @@ from cellmech.results.commands import deeper_command, study_command
 from cellmech.results.intervals import FEWEST_TABLES
 from cellmech.results.result import Result
 from cellmech.results.saved_run import OLDER_RULES, SavedRun
+from cellmech.tasks.axes import AXES
 
 # The settings by which two runs of one model are told apart, where one of them does.
 _TELLING = {"values": "{} values", "format": "{}", "preset": "{} preset", "seed": "seed {}"}
@@ -87,8 +88,16 @@ def result_section(name: str, entry: dict[str, Any], result: Result) -> Section:
     )
 
 
+def _further_tables(run: SavedRun) -> str:
+    """Says how many tables the mechanism tests drew, where the stopping rule gave them more than the study has."""
+    tests = {axis: test for axis in AXES if (test := run.get(f"{axis}-mechanism"))}
+    counts = {axis: test.data.sizes["example"] + len(test.excluded) for axis, test in tests.items()}
+    more = [f"{count} for the {axis}" for axis, count in counts.items() if count > run.manifest["settings"]["tables"]]
+    return f" The mechanism tests drew {listing(more)}." if more else ""
+
+
 def _about(run: SavedRun) -> str:
-    """Describes a run's model and tables in two sentences."""
+    """Describes a run's model and tables."""
     model, settings = run.manifest["model"], run.manifest["settings"]
     revision = f" at {model['revision'][:7]}" if model["revision"] else ""
     size = " and ".join(f"{'–'.join(map(str, sorted(set(settings[axis]))))} {axis}" for axis in ("rows", "columns"))
@@ -100,7 +109,7 @@ def _about(run: SavedRun) -> str:
     return (
         f"{model['name']}{revision}: {model['layers']} layers of {model['heads']} heads, {model['dtype']} on "
         f"{model['device']}. Preset {settings['preset']}, seed {settings['seed']}, {settings['tables']} "
-        f"{settings['format']} tables of {size}, {source}."
+        f"{settings['format']} tables of {size}, {source}.{_further_tables(run)}"
     )
 
 

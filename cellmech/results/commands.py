@@ -21,12 +21,13 @@ def as_flags(settings: Mapping[str, Any]) -> str:
 def study_command(evidence: Evidence, **more: str) -> str | None:
     """Write the command that resumes a saved study, with `more` flags. Evidence that has no folder has no command.
 
-    It repeats all that makes it this study, since the folder would refuse another.
+    It repeats all that makes it this study, since the folder would refuse another. Unless `out` is given, the folder's
+    path is absolute: from another directory a relative one would begin a new study.
     """
     if not isinstance(evidence, SavedRun):
         return None
     model, settings = evidence.manifest["model"], evidence.manifest["settings"]
-    flags = {"model": model["name"], "dtype": model["dtype"], "out": evidence.folder.resolve()}
+    flags = {"model": model["name"], "dtype": model["dtype"], "out": more.pop("out", evidence.folder.resolve())}
     if "asked_revision" in model:
         flags["revision"] = model["asked_revision"]
     flags |= {axis: "{}-{}".format(*settings[axis]) for axis in ("rows", "columns")}
@@ -40,7 +41,7 @@ def study_command(evidence: Evidence, **more: str) -> str | None:
     return " ".join([*words, as_flags(more)])
 
 
-def deeper_command(run: SavedRun) -> str | None:
+def deeper_command(run: SavedRun, **more: str) -> str | None:
     """Write the command that grows a brief study into a quick one, or None for any other study.
 
     Its tables are as many as the brief study's stopping rule can reach, so that no finding rests on fewer.
@@ -48,7 +49,7 @@ def deeper_command(run: SavedRun) -> str | None:
     settings = run.manifest["settings"]
     if settings["preset"] != "brief":
         return None
-    return study_command(run, preset="quick", tables=str(max(DEEPER_TABLES, settings["tables"])))
+    return study_command(run, preset="quick", tables=str(max(DEEPER_TABLES, settings["tables"])), **more)
 
 
 def _grown_for(run: SavedRun, name: str, result: Result, growth: float) -> dict[str, int]:

@@ -10,17 +10,21 @@ import pytest
 import xarray as xr
 
 import cellmech as cm
+from cellmech.analyses.lookups.answering import outcome_measures
 from cellmech.claims import CLAIMS
 from cellmech.claims.summary import summarise
+from cellmech.cli.study import _sum_up
 from cellmech.figures import comparison
 from cellmech.figures.answers import answers
 from cellmech.figures.captions import against_level, compared, some_layers
 from cellmech.figures.charts import bars
 from cellmech.figures.glance import glance
-from cellmech.figures.report import comparison_report, result_section, study_report
+from cellmech.figures.report import _about, comparison_report, result_section, study_report
 from cellmech.figures.topics import TOPICS, analyses_by_question, claims_by_question
-from cellmech.results.intervals import estimate
+from cellmech.results.commands import deeper_command
+from cellmech.results.intervals import Interval, estimate
 from cellmech.results.mechanism import name_mechanism
+from cellmech.results.result import Head
 from cellmech.results.saved_run import Evidence
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -115,6 +119,58 @@ def test_the_ability_claims_no_more_than_its_interval(stored, right, tables, tex
     assert answers(Evidence({"accuracy": replace(stored(2)["accuracy"], data=data)}))["accuracy"].text == text
 
 
+def test_the_right_cell_in_another_form_is_not_called_a_miss(stored):
+    outcome = by_table(["exact"] * 2 + ["right in another form"] * 30 + ["wrong row"] * 8)
+    data = xr.Dataset(outcome_measures(outcome) | {"chance": 0.25})
+    found = answers(Evidence({"accuracy": replace(stored(2)["accuracy"], data=data)}))["accuracy"]
+    assert "right cell in another form" in found.text and re.search(r"on 5% .*\(80% .* in any form", found.detail)
+
+
+@pytest.mark.parametrize(
+    ("values", "rival"), [("typed", "its name or the kind of its values."), ("mixed", "its name.")]
+)
+def test_a_columns_name_is_not_credited_with_what_its_values_may_do(stored, values, rival):
+    run = stored(2, BRIEF[:2])
+    summary = summarise(run)
+    column = replace(summary.mechanisms["column"], how="a mix of position and name")
+    accuracy = replace(summary.accuracy, by_values={values: summary.accuracy.exact})
+    found = answers(run, replace(summary, accuracy=accuracy, mechanisms={"column": column}))["column"]
+    assert found.text.endswith(rival) and ("the name or its values" in found.detail) == (values == "typed")
+
+
+def test_the_stages_are_hedged_on_few_pairs_and_for_a_model_that_fails(stored):
+    run = stored(2, BRIEF)
+    summary = summarise(run)
+    failing = replace(summary, accuracy=replace(summary.accuracy, beats_chance=False))
+    assert (
+        answers(run, failing)["stages"].text == "The rule gives layers 0–3, 4–5, 6–8, which may not describe a lookup."
+    )
+    swap = run["stages-column-swap"]
+    run.results["stages-column-swap"] = replace(swap, data=swap.data.isel(example=slice(4)))
+    found = answers(run, summary)["stages"]
+    assert (found.short, found.sample) == ("roughly 0–3, 4–5, 6–8", "of 9 layers, on 4 pairs")
+    assert found.text.startswith("Roughly, it reads") and "too few to rely on" in found.detail
+
+
+def test_a_stronger_head_that_is_no_mover_is_named(stored):
+    run = stored(2, ["accuracy", "mover-heads"])
+    summary = summarise(run)
+
+    def detail(head):
+        movers = replace(summary.movers, strongest=(head, Interval(0.9, 0.8, 0.95)))
+        return answers(run, replace(summary, movers=movers))["movers"].detail
+
+    assert detail(Head(4, 0)).endswith("L4H0 gives 90% [80, 95], but is not shown to do both.")
+    assert detail(Head(6, 0)).endswith("of the way.")
+
+
+def test_the_header_counts_the_tables_that_the_stopping_rule_added(stored):
+    run = stored(2, BRIEF[:3])
+    assert "drew" not in _about(run)
+    run["row-mechanism"].excluded.update({f"lookup {number}": "wrong" for number in range(8)})
+    assert _about(run).endswith(f"The mechanism tests drew {run.manifest['settings']['tables'] + 8} for the row.")
+
+
 def test_a_first_release_run_that_fails_the_task_says_so_and_what_it_lacks(stored):
     run = stored(1)
     found = answers(run)
@@ -206,6 +262,20 @@ def test_every_verdict_is_a_word_and_every_link_has_its_target(brief_page):
     assert brief_page.locator("main a[href^='#']").evaluate_all(lost) == []
 
 
+def test_the_last_lines_warn_of_a_failed_task_and_keep_the_path_as_given(stored, capsys, monkeypatch):
+    run = stored(2, BRIEF[:2])
+    run.results["accuracy"] = stored(1)["accuracy"]
+    run.manifest["settings"]["preset"] = "brief"
+    run.folder = Path("study")
+    monkeypatch.chdir(stored(2).folder.parent)
+    monkeypatch.setattr("cellmech.results.saved_run.load_run", lambda folder: run)
+    _sum_up(run.folder)
+    warning, deeper = capsys.readouterr().err.splitlines()
+    assert "not shown to do the task" in warning and " --out study " in deeper
+    # A page is opened from anywhere, and there a relative path would begin a new study.
+    assert f" --out {Path.cwd() / 'study'} " in deeper_command(run)
+
+
 def test_several_models_open_with_one_table(stored):
     typed, mixed, failing = stored(2, BRIEF), stored(2, BRIEF[:2]), stored(1, ["accuracy"])
     mixed.manifest["settings"]["values"] = "mixed"
@@ -217,3 +287,4 @@ def test_several_models_open_with_one_table(stored):
         ["tiny-olmoe", "0%"],
     ]
     assert [row.count("position") for row in rows] == [2, 1, 0] and "differ in their values" in opening
+    assert rows[2][-1] == f"{len(CLAIMS)}&nbsp;not&nbsp;run"

@@ -8,7 +8,9 @@ import cellmech as cm
 from cellmech.results.commands import DEEPER_TABLES
 from cellmech.results.mechanism import is_beyond_doubt
 from cellmech.study import stopping
+from cellmech.study.plan import STEPS
 from cellmech.study.progress import Pace
+from cellmech.study.settings import settings_for
 
 BRIEF = ["accuracy", "column-mechanism", "row-mechanism", "mover-heads", "stages-column-swap"]
 
@@ -36,6 +38,11 @@ def test_a_known_mechanism_is_beyond_doubt_only_on_enough_tables(wired, name):
     assert few.provenance["mechanism"] == many.provenance["mechanism"] != "unclear"
     # Eight heads in a row have a two-sided p of 0.008, and ten of 0.002.
     assert (is_beyond_doubt(few), is_beyond_doubt(many)) == (False, True)
+
+
+def test_only_generated_tables_are_said_to_follow_the_stopping_rule():
+    note = STEPS["row-mechanism"].note
+    assert "stopping rule" in note(settings_for("brief")) and not note(settings_for("brief", files=("staff.csv",)))
 
 
 def test_time_left_follows_the_work_that_was_really_done():

@@ -19,15 +19,19 @@ def _look(context: Context, axis: Axis, tables: int) -> Result:
     return find_mechanism(context.model, context.first_examples(tables), axis, seed=context.settings.seed)
 
 
+def _stops_by_rule(settings: Settings) -> bool:
+    return settings.preset == "brief" and not settings.files
+
+
 def _mechanism(axis: Axis, context: Context) -> Result:
-    if context.settings.preset != "brief" or context.settings.files:
+    if not _stops_by_rule(context.settings):
         return find_mechanism(context.model, context.examples, axis, seed=context.settings.seed)
     # Each step takes the same looks, and the second finds their records made.
     return _look(context, axis, tables_to_spend(partial(_look, context), context.settings.tables)[axis])
 
 
 def _note(settings: Settings) -> str:
-    return "The brief study's stopping rule chose the number of tables." if settings.preset == "brief" else ""
+    return "The brief study's stopping rule chose the number of tables." if _stops_by_rule(settings) else ""
 
 
 def _cost_of_tables(axis: Axis, load: Load, tables: float) -> float:
@@ -37,7 +41,7 @@ def _cost_of_tables(axis: Axis, load: Load, tables: float) -> float:
 
 
 def _cost(axis: Axis, load: Load) -> float:
-    if load.settings.preset != "brief":
+    if not _stops_by_rule(load.settings):
         return _cost_of_tables(axis, load, load.tables)
     # The first of the two steps does the work of both, and at most spends the whole budget.
     tables = max(load.tables, BUDGET / passes(dict.fromkeys(AXES, 1)))
