@@ -54,7 +54,7 @@ def _check_entry(path: str | Path, entry: Any) -> None:
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
         raise InputError(f"Each entry of {path} needs a name and a verdict; {_REMEDY}.")
     name, names = entry["name"], [*MECHANISM_STEPS, *CLAIMS]
-    if entry.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if str(entry.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise InputError(f"{path} has the format of a newer cellmech; upgrade to read it.")
     if name not in names:
         raise InputError(f"{path} pins {name!r}, and there is no such claim.{suggest(name, names)}")

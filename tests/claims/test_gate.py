@@ -170,7 +170,8 @@ def test_a_file_that_could_mislead_is_refused(tmp_path, entries, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_pins_are_read_as_any_shell_saves_them(tmp_path, encoding):
-    (tmp_path / "v.json").write_text(json.dumps([{"name": HOLDS, "verdict": "holds"}]), encoding=encoding)
+    entry = {"name": HOLDS, "verdict": "holds", "format_version": "1"}
+    (tmp_path / "v.json").write_text(json.dumps([entry]), encoding=encoding)
     assert list(read_pins(tmp_path / "v.json")) == [HOLDS]
 
 
