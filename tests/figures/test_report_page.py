@@ -4,6 +4,7 @@ import re
 import tarfile
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from cellmech.figures.answers import answers
 from cellmech.figures.captions import against_level, compared, some_layers
 from cellmech.figures.charts import bars
 from cellmech.figures.glance import glance
+from cellmech.figures.lookups.mechanism import table_interventions
 from cellmech.figures.report import _about, comparison_report, result_section, study_report
 from cellmech.figures.topics import TOPICS, analyses_by_question, claims_by_question
 from cellmech.results.commands import deeper_command
@@ -169,6 +171,13 @@ def test_the_header_counts_the_tables_that_the_stopping_rule_added(stored):
     assert "drew" not in _about(run)
     run["row-mechanism"].excluded.update({f"lookup {number}": "wrong" for number in range(8)})
     assert _about(run).endswith(f"The mechanism tests drew {run.manifest['settings']['tables'] + 8} for the row.")
+
+
+@pytest.mark.parametrize("tables", [4, 5])
+def test_a_model_is_said_to_rely_on_delimiters_only_on_enough_tables(tables):
+    right = by_table([[True, False, True]] * tables, condition=["none", "delimiters before", "filler before"])
+    (note,) = table_interventions(SimpleNamespace(data={"accuracy_by_example": right}))
+    assert ("relies on the delimiters" in note) == (tables == 5)
 
 
 def test_a_first_release_run_that_fails_the_task_says_so_and_what_it_lacks(stored):

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import plotly.graph_objects as go
 import xarray as xr
 
-from cellmech.figures.captions import compared
-from cellmech.figures.charts import ASIDE, COLOURS, Caption, View, canvas, in_words, layer_span, literal, translucent
-from cellmech.results.intervals import count_tables, interval
+from cellmech.figures.captions import compared, some_layers
+from cellmech.figures.charts import ASIDE, COLOURS, Caption, View, canvas, in_words, literal, translucent
+from cellmech.results.intervals import count_tables
 from cellmech.results.mechanism import ADDRESSES, LAST_TOKEN, dissenting_finding
 from cellmech.results.result import Result
 from cellmech.tables.table import Table
@@ -155,7 +155,7 @@ def _mechanism_finding(result: Result) -> str:
     for outcome in (*ADDRESSES, "answer"):
         layers = share["layer"].to_numpy()[share.sel(outcome=outcome) > 0.5]
         if len(layers):
-            held.append((layers[0], f"the {outcome} in {layer_span(range(layers[0], layers[-1] + 1))}"))
+            held.append((layers[0], f"the {outcome} in {some_layers(layers, share['layer'].to_numpy())}"))
     text = result.provenance["finding"]
     if held:
         text += f" On most of these tables the last token holds {', then '.join(words for _, words in sorted(held))}."
@@ -179,7 +179,7 @@ def table_interventions(noise: Result) -> list[str]:
         f"Accuracy is {float(plain.mean()):.0%} on the plain table, {float(delimiters.mean()):.0%} with extra "
         f"delimiters before the cell, and {float(filler.mean()):.0%} with filler of equal length"
     )
-    if interval(filler - delimiters, share=False).low > 0:
+    if compared(filler, delimiters) == "higher than":
         return [f"{numbers}, so the model relies on the delimiters to tell which column a cell is in."]
     return [f"{numbers}, which does not show that the model counts delimiters."]
 
