@@ -152,10 +152,12 @@ def start_local() -> None:
     """Starts a Ray on the loopback interface that calls nobody.
 
     Its API server would query cloud metadata addresses, even with the dashboard and usage statistics off, and there is
-    no option to leave it out.
+    no option to leave it out. The workers keep the command's priority: at Ray's niceness of 15 they hardly run beside
+    any other work.
     """
+    options = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
     with (
-        patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch.dict(os.environ, options),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         patch("ray._private.node.Node.start_api_server"),
     ):

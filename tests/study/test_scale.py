@@ -69,7 +69,7 @@ def wait_for(process, condition):
     deadline = time.monotonic() + 400
     while not condition():
         assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 def assert_same(folder, unbroken):
@@ -155,6 +155,7 @@ def test_ray_redoes_a_dead_workers_examples(start, unbroken, tmp_path):
 
     wait_for(process, lambda: records(tmp_path / "run") and holders(".perform"))
     assert len(holders()) == 2 and not any("dashboard.py" in str(c.cmdline()) for c in process.children(True))
+    assert {holder.nice() for holder in holders()} == {process.nice()}
     wait_for(process, lambda: [victim.kill() for victim in holders(".perform")[:1]])
     assert process.wait(400) == 0, (tmp_path / "log").read_text()
     assert "A worker died" in (tmp_path / "log").read_text()
