@@ -44,7 +44,7 @@ def study_command(evidence: Evidence, **more: str) -> str | None:
 def deeper_command(run: SavedRun, **more: str) -> str | None:
     """Write the command that grows a brief study into a quick one, or None for any other study.
 
-    Its tables are as many as the brief study's stopping rule can reach, so that no finding rests on fewer.
+    Its tables are at least as many as the brief study's stopping rule can reach, so that no finding rests on fewer.
     """
     settings = run.manifest["settings"]
     if settings["preset"] != "brief":

@@ -15,7 +15,15 @@ from cellmech.engine.backends.adapter import Model
 from cellmech.engine.backends.models import adapter_for, checksum, describe, encoder_for
 from cellmech.engine.keeping import CleanRuns
 from cellmech.engine.runner import Runner
-from cellmech.errors import CellmechError, Excluded, InconclusiveError, InputError, NoExamplesError, NotApplicableError
+from cellmech.errors import (
+    AnalysisFailedError,
+    CellmechError,
+    Excluded,
+    InconclusiveError,
+    InputError,
+    NoExamplesError,
+    NotApplicableError,
+)
 from cellmech.hashing import digest
 from cellmech.results.manifest import MANIFEST
 from cellmech.results.records import RecordStore
@@ -46,7 +54,8 @@ class Outcome(NamedTuple):
     def of(cls, error: Exception) -> "Outcome":
         if isinstance(error, NotApplicableError):
             return cls("not applicable", str(error))
-        if isinstance(error, NoExamplesError | InconclusiveError):
+        # What builds on a crash fails with it. As a skip, it would let its claims pass for inconclusive.
+        if isinstance(error, NoExamplesError | InconclusiveError) and not isinstance(error, AnalysisFailedError):
             return cls("skipped", str(error))
         if isinstance(error, CellmechError):
             return cls("failed", str(error))

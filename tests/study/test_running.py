@@ -120,7 +120,7 @@ def test_nothing_is_built_on_an_analysis_that_failed(study, tmp_path, monkeypatc
     assert study("--only", "retrieval-overlap,row-circuit", "--questions", 2)[0] == 1
     analyses = cm.load_run(tmp_path / "run").manifest["analyses"]
     for name in ("retrieval-overlap", "row-circuit"):
-        assert analyses[name]["status"] == "skipped" and "mover-heads failed" in analyses[name]["message"]
+        assert analyses[name]["status"] == "failed" and "mover-heads failed" in analyses[name]["message"]
 
 
 def test_a_rerun_never_shows_results_of_other_settings_and_remakes_lost_ones(command, study, folder_of, tmp_path):
