@@ -6,7 +6,7 @@ SOURCES = pyproject.toml constraints.txt
 # A file stays on one worker, so that its fixtures are made once.
 PYTEST = pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow test-hooked test-lowest lint wheel benchmarks notebooks
+.PHONY: demo test test-slow test-hooked test-lowest lint wheel benchmarks notebooks findings
 
 demo: $(VENV)/installed
 	$(VENV)/bin/cellmech study --preset brief --out runs/demo
@@ -52,6 +52,10 @@ wheel: $(VENV)/installed
 # Runs each notebook on its real model, and stores it with pictures of its outputs. It needs Chromium.
 notebooks: $(VENV)/installed
 	$(VENV)/bin/python notebooks/store_outputs.py
+
+# Writes the tables and figures of docs/findings.md from data/findings. It needs Chromium, and no model.
+findings: $(VENV)/installed
+	$(VENV)/bin/python -m findings.write
 
 benchmarks: $(VENV)/installed
 	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"

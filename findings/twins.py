@@ -18,6 +18,7 @@ from random import Random
 import typer
 
 import cellmech as cm
+from cellmech.engine.backends.adapter import Model
 from cellmech.tables.generator import pool
 from cellmech.tasks.lookup import Lookup
 
@@ -37,7 +38,7 @@ def with_other_values(example: Lookup, twin: bool) -> Lookup:
     return replace(example, table=cm.Table(table.header, rows))
 
 
-def measure(model, tables: int) -> cm.Result:
+def measure(model: Model, tables: int) -> cm.Result:
     """Measures the accuracy on both sets, and marks each answer that is the changed column's cell in the asked row."""
     examples = cm.generate(tables, rows=(4, 5), columns=(4, 5), seed=SEED)
     sets = {name: [with_other_values(one, name == "twin") for one in examples] for name in ("control", "twin")}
@@ -53,7 +54,7 @@ def measure(model, tables: int) -> cm.Result:
     return result
 
 
-def main(model: str, out: Path, tables: int = 60, dtype: str = "auto") -> None:
+def main(model: str, out: Path, tables: int = 60, dtype: str = "float32") -> None:
     measure(cm.load_model(model, dtype=dtype), tables).save(out)
 
 

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from cellmech.claims.checks import UnmetError
 from cellmech.claims.registry import PAPERS, judge_all
+from cellmech.claims.rejudging import Judge
 from cellmech.claims.summary import Summary, stages_of, summarise
 from cellmech.claims.verdicts import Status, Verdict, lookup_gate
 from cellmech.errors import InconclusiveError
@@ -146,7 +147,7 @@ def _notes(run: SavedRun) -> list[str]:
     return notes + run.manifest.get("notices", [])
 
 
-def _subject(name: str, run: SavedRun) -> Subject:
+def _subject(name: str, run: SavedRun, verdicts: Sequence[Verdict]) -> Subject:
     summary = summarise(run)
     return Subject(
         name,
@@ -155,7 +156,7 @@ def _subject(name: str, run: SavedRun) -> Subject:
         summary,
         answers(run, summary),
         glance(run, summary),
-        {verdict.claim.name: verdict for verdict in judge_all(run)},
+        {verdict.claim.name: verdict for verdict in verdicts},
         _warnings(run),
         _notes(run),
         study_command(run, claim="all"),
@@ -186,13 +187,12 @@ def _claims(subjects: Sequence[Subject]) -> tuple[dict[str, list[str]], dict[str
     return judged, others
 
 
-def _page(runs: Mapping[str, SavedRun], evidence: Mapping[str, Sequence[Section]], caution: str = "") -> str:
-    subjects = [_subject(name, run) for name, run in runs.items()]
+def _page(subjects: Sequence[Subject], evidence: Mapping[str, Sequence[Section]], caution: str = "") -> str:
     judged, others = _claims(subjects)
     return render_page(
         "report.html",
         subjects=subjects,
-        who=listing(list(runs)) if len(runs) < 3 else "these models",
+        who=listing([subject.name for subject in subjects]) if len(subjects) < 3 else "these models",
         caution=caution,
         questions=QUESTIONS,
         sources=SOURCES,
@@ -245,17 +245,18 @@ def _overviews(run: SavedRun) -> dict[str, list[Section]]:
     return {"How does it fit together?": sections} if sections else {}
 
 
-def study_report(run: SavedRun, drawn: dict[str, Section] | None = None) -> str:
+def study_report(run: SavedRun, drawn: dict[str, Section] | None = None, judge: Judge | None = None) -> str:
     """Writes one study's report as an HTML page.
 
-    `drawn` keeps sections between calls, for a report that is rewritten as its study goes.
+    `drawn` keeps sections between calls, and `judge` verdicts, for a report that is rewritten as its study goes.
     """
     drawn = {} if drawn is None else drawn
     finished = dict(run.finished())
     for name in finished.keys() - drawn.keys():
         drawn[name] = result_section(name, run.manifest["analyses"][name], finished[name])
     evidence = {question: [drawn[name] for name in own] for question, own in analyses_by_question(finished).items()}
-    return _page({_name(run): run}, evidence | _overviews(run))
+    verdicts = judge.judge_all(run) if judge else judge_all(run)
+    return _page([_subject(_name(run), run, verdicts)], evidence | _overviews(run))
 
 
 def comparison_report(runs: Sequence[SavedRun]) -> str:
@@ -274,4 +275,5 @@ def comparison_report(runs: Sequence[SavedRun]) -> str:
         if len((families := overview.circuit_map(run)).data) > 1
     ]
     evidence = {"How do the models differ?": sections, "Where are each model's heads?": maps}
-    return _page(named, {question: own for question, own in evidence.items() if own}, _unlike_tables(runs))
+    subjects = [_subject(name, run, judge_all(run)) for name, run in named.items()]
+    return _page(subjects, {question: own for question, own in evidence.items() if own}, _unlike_tables(runs))

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
+from cellmech.claims.rejudging import Judge
 from cellmech.errors import InputError
 from cellmech.figures.report import Section, result_section, study_report
 from cellmech.files import check_writable, remove_leftovers, write_text
@@ -38,6 +39,7 @@ class Study(SavedRun):
         super().__init__(folder, manifest)
         self._attempted: set[str] = set()
         self._drawn: dict[str, Section] = {}
+        self._judge = Judge()
         self._set_aside(outdated_by(changed) | corrected_since(manifest["analyses"]))
 
     def _set_aside(self, outdated: set[str]) -> None:
@@ -92,7 +94,7 @@ class Study(SavedRun):
         # Reads only what is saved, so drawing the report never starts an analysis.
         saved = SavedRun(self.folder, self.manifest)
         saved.results = self.results
-        write_text(self.folder / REPORT, study_report(saved, self._drawn))
+        write_text(self.folder / REPORT, study_report(saved, self._drawn, self._judge))
 
     def __getitem__(self, name: str) -> Result:
         if name in STEPS and name not in self._attempted:

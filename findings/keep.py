@@ -1,0 +1,49 @@
+"""Copy a study into data/findings, without its records and the large arrays that no claim reads."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+
+import cellmech as cm
+from cellmech.claims.registry import judge_all
+from cellmech.results.manifest import MANIFEST
+from cellmech.results.saved_run import SavedRun
+from findings.stored import DATA
+
+# The probes' weights, the steering vectors, and each table's share of the contrasts that only figures show.
+LARGE = {
+    "coefficients",
+    "vector",
+    "contrast_by_example",
+    "unrotated_contrast_by_example",
+    "shuffled_contrast_by_example",
+}
+
+
+def _judged(run: SavedRun) -> list[tuple[str, str]]:
+    return [(verdict.status, repr(verdict.checks)) for verdict in judge_all(run)]
+
+
+def keep(folder: Path, data: Path = DATA) -> Path:
+    """Stores the study under its model's name, and checks that every claim is judged as before."""
+    run = cm.load_run(folder)
+    kept = data / Path(run.model["name"]).name
+    shutil.rmtree(kept / "results", ignore_errors=True)
+    (kept / "results").mkdir(parents=True)
+    shutil.copyfile(folder / MANIFEST, kept / MANIFEST)
+    for name, result in run.finished():
+        small = result.data.drop_vars(LARGE & result.data.data_vars.keys())
+        replace(result, data=small).save(kept / "results" / f"{name}.nc")
+    if _judged(cm.load_run(kept)) != _judged(run):
+        raise ValueError(f"The verdicts of {kept} differ from those of {folder}; take a name out of LARGE.")
+    return kept
+
+
+def main(folder: Path) -> None:
+    print(keep(folder))
+
+
+if __name__ == "__main__":
+    typer.run(main)
