@@ -8,8 +8,8 @@ import typer
 
 import cellmech as cm
 from cellmech.claims.registry import judge_all
-from cellmech.results.manifest import MANIFEST
 from cellmech.results.saved_run import SavedRun
+from cellmech.study.folder import write_manifest
 from findings.stored import DATA
 
 # The probes' weights, the steering vectors, and each table's share of the contrasts that only figures show.
@@ -32,7 +32,8 @@ def keep(folder: Path, data: Path = DATA) -> Path:
     kept = data / Path(run.model["name"]).name
     shutil.rmtree(kept / "results", ignore_errors=True)
     (kept / "results").mkdir(parents=True)
-    shutil.copyfile(folder / MANIFEST, kept / MANIFEST)
+    ended = {name: entry for name, entry in run.manifest["analyses"].items() if entry["status"] != "waiting"}
+    write_manifest(kept, run.manifest | {"analyses": ended})
     for name, result in run.finished():
         small = result.data.drop_vars(LARGE & result.data.data_vars.keys())
         replace(result, data=small).save(kept / "results" / f"{name}.nc")

@@ -30,7 +30,7 @@ FAMILIES = {
     "opt": Family("OPT", "learned positions with an offset", hooked=FAST),
     "opt_post_norm": Family("OPT-350M", "norms after each sum, no final norm", lacks=("contribution",)),
     "bloom": Family("BLOOM", "ALiBi", SLOW, SLOW),
-    "llama": Family("Llama, SmolLM2", "grouped keys", hooked=FAST, trained="SmolLM2-135M, SmolLM2-360M"),
+    "llama": Family("Llama, SmolLM2", "grouped keys", hooked=FAST, trained="SmolLM2-135M, -360M and -1.7B"),
     "llama3": Family("Llama 3", "scaled RoPE", hooked=FAST),
     "smollm3": Family("SmolLM3", "layers without rotation"),
     "mistral": Family("Mistral", "a sliding window", hooked=FAST),
