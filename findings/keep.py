@@ -1,4 +1,4 @@
-"""Copy a study into data/findings, without its records and the large arrays that no claim reads."""
+"""Copy a study into data/findings, without its records and the large arrays that no claim or figure reads."""
 
 import shutil
 from dataclasses import replace
@@ -12,14 +12,8 @@ from cellmech.results.saved_run import SavedRun
 from cellmech.study.folder import write_manifest
 from findings.stored import DATA
 
-# The probes' weights, the steering vectors, and each table's share of the contrasts that only figures show.
-LARGE = {
-    "coefficients",
-    "vector",
-    "contrast_by_example",
-    "unrotated_contrast_by_example",
-    "shuffled_contrast_by_example",
-}
+# The probes' weights and the steering vectors, which have the model's width.
+LARGE = {"coefficients", "vector"}
 
 
 def _judged(run: SavedRun) -> list[tuple[str, str]]:

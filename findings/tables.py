@@ -7,7 +7,7 @@ from typing import get_args
 from cellmech.claims.registry import CELL_LOCATION
 from cellmech.claims.summary import Mechanism, summarise
 from cellmech.figures.answers import answers, percent
-from cellmech.results.intervals import FEWEST_TABLES
+from cellmech.results.intervals import FEWEST_TABLES, count_tables
 from cellmech.results.saved_run import STAGE_MAP, Evidence
 from cellmech.tables.generator import Values
 from cellmech.tasks.axes import Axis
@@ -59,8 +59,9 @@ def meaning(models: list[Studied]) -> str:
         found = _found(model, "column", "typed")
         if found.moved_shares:
             shares = [percent(found.moved_shares[outcome]) for outcome in ("name", "meaning")]
-            rows.append([model.name, found.layer, *shares, found.earlier_how])
-    return _markdown(["Model", "Layer", "`name`", "`meaning`", "An earlier layer points to"], rows)
+            moved = model.mechanism("column", "typed").data["moved_share_by_example"]
+            rows.append([model.name, count_tables(moved), found.layer, *shares])
+    return _markdown(["Model", "Tables", "Layer", "`name`", "`meaning`"], rows)
 
 
 def stages(models: list[Studied]) -> str:
