@@ -11,6 +11,7 @@ from findings.tables import TABLES
 from findings.write import BLOCK, PAGE, with_tables
 
 
+@pytest.mark.slow
 def test_the_page_has_the_tables_that_todays_code_gives():
     page = PAGE.read_text(encoding="utf-8")
     assert sorted(block[2] for block in BLOCK.finditer(page)) == sorted(TABLES)
