@@ -6,7 +6,7 @@ import cellmech as cm
 from findings import twins
 from findings.keep import keep
 from findings.prediction import twin_test
-from findings.stored import DATA, studied_models
+from findings.stored import studied_models
 from findings.tables import TABLES
 from findings.write import BLOCK, PAGE, with_tables
 
@@ -19,7 +19,8 @@ def test_the_page_has_the_tables_that_todays_code_gives():
 
 
 def test_the_stored_results_are_small():
-    assert 0 < sum(path.stat().st_size for path in DATA.rglob("*") if path.is_file()) < 15e6
+    for model in studied_models():
+        assert sum(path.stat().st_size for path in model.study.folder.rglob("*.nc")) < 6e6, model.name
 
 
 def test_a_kept_study_lacks_only_its_records_and_large_arrays(study, tmp_path):
