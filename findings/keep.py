@@ -23,15 +23,17 @@ def _judged(run: SavedRun) -> list[tuple[str, str]]:
 def keep(folder: Path, data: Path = DATA) -> Path:
     """Stores the study under its model's name, and checks that every claim is judged as before."""
     run = cm.load_run(folder)
+    # Read first, since the folder may be the one that is about to be replaced.
+    results, verdicts = dict(run.finished()), _judged(run)
     kept = data / Path(run.model["name"]).name
     shutil.rmtree(kept / "results", ignore_errors=True)
     (kept / "results").mkdir(parents=True)
     ended = {name: entry for name, entry in run.manifest["analyses"].items() if entry["status"] != "waiting"}
     write_manifest(kept, run.manifest | {"analyses": ended})
-    for name, result in run.finished():
+    for name, result in results.items():
         small = result.data.drop_vars(LARGE & result.data.data_vars.keys())
         replace(result, data=small).save(kept / "results" / f"{name}.nc")
-    if _judged(cm.load_run(kept)) != _judged(run):
+    if _judged(cm.load_run(kept)) != verdicts:
         raise ValueError(f"The verdicts of {kept} differ from those of {folder}; take a name out of LARGE.")
     return kept
 

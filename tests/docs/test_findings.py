@@ -29,6 +29,7 @@ def test_a_kept_study_lacks_only_its_records_and_large_arrays(study, tmp_path):
     whole, small = (cm.load_run(folder)["probes-markdown"].data for folder in (tmp_path / "run", kept))
     assert small.identical(whole.drop_vars("coefficients"))
     assert not (kept / "records").exists()
+    assert cm.load_run(keep(kept, tmp_path / "kept"))["probes-markdown"].data.identical(small)
 
 
 def test_a_twin_and_its_control_differ_in_one_other_column():
