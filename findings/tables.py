@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import get_args
 
 from cellmech.claims.registry import CELL_LOCATION
-from cellmech.claims.summary import Mechanism, summarise
+from cellmech.claims.summary import summarise, summarise_mechanism
 from cellmech.figures.answers import answers, percent
 from cellmech.results.intervals import FEWEST_TABLES, count_tables
-from cellmech.results.saved_run import STAGE_MAP, Evidence
+from cellmech.results.saved_run import STAGE_MAP
 from cellmech.tables.generator import Values
 from cellmech.tasks.axes import Axis
 from findings.prediction import twin_test
@@ -21,10 +21,6 @@ def _markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _found(model: Studied, axis: Axis, values: Values) -> Mechanism:
-    return summarise(Evidence({f"{axis}-mechanism": model.mechanism(axis, values)})).mechanisms[axis]
-
-
 def accuracy(models: list[Studied]) -> str:
     rows = []
     for model in models:
@@ -35,8 +31,9 @@ def accuracy(models: list[Studied]) -> str:
 
 
 def _mechanism_cells(model: Studied, axis: Axis, values: Values) -> list[object]:
-    found = _found(model, axis, values)
-    usable = f"{found.tables} of {found.tables + len(model.mechanism(axis, values).excluded)}"
+    result = model.mechanism(axis, values)
+    found = summarise_mechanism(result)
+    usable = f"{found.tables} of {found.tables + len(result.excluded)}"
     # Mixed values have no meaning by which a column could be found.
     how = "name" if values == "mixed" and found.name == "name" else found.how
     verdict = f"**{how}**" if how else "unclear"
@@ -56,11 +53,11 @@ def mechanisms(models: list[Studied]) -> str:
 def meaning(models: list[Studied]) -> str:
     rows = []
     for model in models:
-        found = _found(model, "column", "typed")
+        result = model.mechanism("column", "typed")
+        found = summarise_mechanism(result)
         if found.moved_shares:
             shares = [percent(found.moved_shares[outcome]) for outcome in ("name", "meaning")]
-            moved = model.mechanism("column", "typed").data["moved_share_by_example"]
-            rows.append([model.name, count_tables(moved), found.layer, *shares])
+            rows.append([model.name, count_tables(result.data["moved_share_by_example"]), found.layer, *shares])
     return _markdown(["Model", "Tables", "Layer", "`name`", "`meaning`"], rows)
 
 
@@ -90,7 +87,7 @@ def verdicts(models: list[Studied]) -> str:
 def twins(models: list[Studied]) -> str:
     rows = []
     for model in models:
-        test, how = twin_test(model.twins()), _found(model, "column", "typed").how
+        test, how = twin_test(model.twins()), summarise_mechanism(model.mechanism("column", "typed")).how
         loss = "{:.0f} [{:.0f}, {:.0f}]".format(*(100 * part for part in test.loss))
         measured = [test.tables, percent(test.control), percent(test.twin), loss, f"{test.lost_to_twin} of {test.lost}"]
         rows.append([model.name, how or "unclear", *measured, test.verdict(how)])

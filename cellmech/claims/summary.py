@@ -120,7 +120,8 @@ def _how(finding: str | None) -> str:
     return (finding or "").partition(" found by ")[2].partition(" (")[0]
 
 
-def _mechanism(result: Result) -> Mechanism:
+def summarise_mechanism(result: Result) -> Mechanism:
+    """Gathers the verdict of one mechanism test, and the shares behind it."""
     notes, last = result.provenance, result.data.sel(site=LAST_TOKEN)
     tables, shares, moved = count_tables(last["share_by_example"]), {}, {}
     if notes["layer"] is not None:
@@ -157,7 +158,7 @@ def summarise(evidence: Evidence) -> Summary:
     accuracy = evidence.get("accuracy")
     return Summary(
         _accuracy(accuracy, evidence) if accuracy else None,
-        {axis: _mechanism(result) for axis in AXES if (result := evidence.get(f"{axis}-mechanism"))},
+        {axis: summarise_mechanism(result) for axis in AXES if (result := evidence.get(f"{axis}-mechanism"))},
         stages_of(evidence),
         _movers(evidence.ranking(MOVERS)) if evidence.get(MOVERS) else None,
     )

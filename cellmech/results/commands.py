@@ -18,7 +18,7 @@ def as_flags(settings: Mapping[str, Any]) -> str:
     return " ".join(f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in settings.items())
 
 
-def study_command(evidence: Evidence, **more: str) -> str | None:
+def study_command(evidence: Evidence, out: str | None = None, **more: str) -> str | None:
     """Write the command that resumes a saved study, with `more` flags. Evidence that has no folder has no command.
 
     It repeats all that makes it this study, since the folder would refuse another. Unless `out` is given, the folder's
@@ -27,7 +27,7 @@ def study_command(evidence: Evidence, **more: str) -> str | None:
     if not isinstance(evidence, SavedRun):
         return None
     model, settings = evidence.manifest["model"], evidence.manifest["settings"]
-    flags = {"model": model["name"], "dtype": model["dtype"], "out": more.pop("out", evidence.folder.resolve())}
+    flags = {"model": model["name"], "dtype": model["dtype"], "out": out or evidence.folder.resolve()}
     if "asked_revision" in model:
         flags["revision"] = model["asked_revision"]
     flags |= {axis: "{}-{}".format(*settings[axis]) for axis in ("rows", "columns")}
@@ -41,7 +41,7 @@ def study_command(evidence: Evidence, **more: str) -> str | None:
     return " ".join([*words, as_flags(more)])
 
 
-def deeper_command(run: SavedRun, **more: str) -> str | None:
+def deeper_command(run: SavedRun, out: str | None = None) -> str | None:
     """Write the command that grows a brief study into a quick one, or None for any other study.
 
     Its tables are at least as many as the brief study's stopping rule can reach, so that no finding rests on fewer.
@@ -49,7 +49,7 @@ def deeper_command(run: SavedRun, **more: str) -> str | None:
     settings = run.manifest["settings"]
     if settings["preset"] != "brief":
         return None
-    return study_command(run, preset="quick", tables=str(max(DEEPER_TABLES, settings["tables"])), **more)
+    return study_command(run, out, preset="quick", tables=str(max(DEEPER_TABLES, settings["tables"])))
 
 
 def _grown_for(run: SavedRun, name: str, result: Result, growth: float) -> dict[str, int]:
