@@ -103,7 +103,8 @@ def _judged_at(data: xr.Dataset, axis: Axis, layer: int) -> dict[str, Any]:
         return _unclear(axis, layer, f"{shares} of {count_tables(won)} tables at layer {layer}")
     if winners == ["name"] and axis == "column":
         return _name_or_meaning(data, layer, won, chance)
-    return _found(axis, layer, winners, won, "")
+    twofold = axis == "column" and "name" in winners
+    return _found(axis, layer, winners, won, "; name may include meaning" if twofold else "")
 
 
 def name_mechanism(data: xr.Dataset, axis: Axis, tried: int) -> dict[str, Any]:

@@ -43,6 +43,7 @@ def test_it_names_the_mechanism_that_was_wired(wired, name, axis, expected):
 def test_a_blend_is_mixed(wired):
     found = cm.find_mechanism(wired("blend"), cm.generate(24, 4, 5), question=False)
     assert found.provenance["mechanism"] == "mixed" and "a mix of position and name" in found.provenance["finding"]
+    assert found.provenance["finding"].endswith("; name may include meaning).")
 
 
 @pytest.mark.parametrize("name", ["naming", "meaning"])
