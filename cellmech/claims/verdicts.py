@@ -38,6 +38,11 @@ def lookup_gate(evidence: Evidence) -> None:
     )
 
 
+def gate_warning(reason: InconclusiveError) -> str:
+    """Words what `lookup_gate` found, for the reader of a study's findings."""
+    return f"Warning: {reason}. The findings may not describe a working circuit."
+
+
 @dataclass(frozen=True)
 class Claim:
     """`checks` gives the headline check first and its controls after it, and all must hold.

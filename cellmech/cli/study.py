@@ -78,7 +78,7 @@ def _sum_up(folder: Path) -> None:
     """Prints the finding and the report's path, and gives the command that goes further."""
     from cellmech.claims.checks import UnmetError
     from cellmech.claims.registry import judge_all
-    from cellmech.claims.verdicts import lookup_gate, tally
+    from cellmech.claims.verdicts import gate_warning, lookup_gate, tally
     from cellmech.results.commands import deeper_command, study_command
     from cellmech.results.mechanism import study_findings
     from cellmech.results.saved_run import load_run
@@ -90,7 +90,7 @@ def _sum_up(folder: Path) -> None:
         lookup_gate(run)
     except UnmetError as reason:
         if findings:
-            print(f"Warning: {reason}. The finding may not describe a working circuit.", file=sys.stderr)
+            print(gate_warning(reason), file=sys.stderr)
     except (InconclusiveError, NotApplicableError):
         pass
     # The user is still in the directory from which they named the folder.

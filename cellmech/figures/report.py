@@ -10,7 +10,7 @@ from cellmech.claims.checks import UnmetError
 from cellmech.claims.registry import PAPERS, judge_all
 from cellmech.claims.rejudging import Judge
 from cellmech.claims.summary import Summary, stages_of, summarise
-from cellmech.claims.verdicts import Status, Verdict, lookup_gate
+from cellmech.claims.verdicts import Status, Verdict, gate_warning, lookup_gate
 from cellmech.errors import InconclusiveError
 from cellmech.figures import comparison, overview
 from cellmech.figures.answers import QUESTIONS, SOURCES, Answer, answers
@@ -124,7 +124,7 @@ def _warnings(run: SavedRun) -> list[str]:
     try:
         lookup_gate(run)
     except UnmetError as reason:
-        warnings.append(f"Warning: {reason}. The other findings may not describe a working circuit.")
+        warnings.append(gate_warning(reason))
     except InconclusiveError as reason:
         warnings.append(f"Whether this model can do the task is unknown: {reason}.")
     if waiting := _with_status(run, "waiting"):
