@@ -1,7 +1,7 @@
 """What a study will cost: each step's work, counted in forward passes, at this machine's measured rate."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from statistics import mean
 
@@ -69,7 +69,9 @@ def _rates(worker: Worker) -> Rates:
     return Rates(_seconds(read) / (len(runs) * typical), _seconds(step))
 
 
-def load_of(worker: Worker, rates: Rates, share_with_gap: Callable[[Axis, Protocol], float]) -> Load:
+def load_of(
+    worker: Worker, rates: Rates, share_with_gap: Callable[[Axis, Protocol], float], planned: Collection[str]
+) -> Load:
     """Gathers the sizes on which a study's costs depend, without running the model."""
     runner, context = worker.runner, worker.context
     length, questions = mean(_lookup_lengths(worker)), table_questions(context)
@@ -88,6 +90,7 @@ def load_of(worker: Worker, rates: Rates, share_with_gap: Callable[[Axis, Protoc
         maths=len(benchmark_sample(context.settings, maths=True)),
         experts=runner.adapter.experts is not None,
         share_with_gap=share_with_gap,
+        planned=planned,
     )
 
 
@@ -114,9 +117,10 @@ def forecast(worker: Worker, steps: Sequence[Step]) -> str:
     manifest, changed = open_manifest(worker.folder, worker.briefing)
     done = {name for name, entry in manifest["analyses"].items() if entry["status"] == "done"}
     done -= affected_by(changed) | corrected_since(manifest["analyses"])
-    load = load_of(worker, _rates(worker), cache(partial(_share_swept, worker)))
+    planned = {step.name for step in steps} - done
+    load = load_of(worker, _rates(worker), cache(partial(_share_swept, worker)), planned)
     longest = max(_lookup_lengths(worker) + _question_lengths(worker, table_questions(worker.context)))
-    left = {step.name: step.cost(load) for step in steps if step.name not in done}
+    left = {step.name: step.cost(load) for step in steps if step.name in planned}
     lines = []
     for step in steps:
         time_left = duration(left[step.name]) if step.name in left else "done"

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from cellmech.errors import InputError, suggest
+from cellmech.results.mechanism import MECHANISM_STEPS
 from cellmech.study.settings import Settings
 from cellmech.study.step import PAPERS, Step
 from cellmech.study.steps import collect_steps
@@ -83,7 +84,11 @@ def plan(settings: Settings, only: Sequence[str] = (), skip: Sequence[str] = ())
         wanted = {name for name in offered if STEPS[name].wanted(settings)}
         chosen |= wanted or set(offered)
     chosen -= set(matching(skip))
-    return with_needs(chosen | {step.name for step in STEPS.values() if step.always})
+    steps = with_needs(chosen | {step.name for step in STEPS.values() if step.always})
+    if settings.preset == "brief":
+        # Its user is waiting for the finding, and the accuracy can as well reuse the mechanism's passes.
+        steps.sort(key=lambda step: step.name not in MECHANISM_STEPS)
+    return steps
 
 
 def with_needs(names: Collection[str]) -> list[Step]:

@@ -53,10 +53,11 @@ class WithProgress:
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self.briefing = worker, worker.briefing
-        self._load = load_of(worker, Rates(token=1, step=PASS_TOKENS), lambda axis, protocol: 1)
 
     def perform_all(self, steps: Sequence[Step]) -> Iterator[tuple[Step, Outcome]]:
-        pace, started = Pace([step.cost(self._load) for step in steps]), time.perf_counter()
+        rates, planned = Rates(token=1, step=PASS_TOKENS), {step.name for step in steps}
+        load = load_of(self._worker, rates, lambda axis, protocol: 1, planned)
+        pace, started = Pace([step.cost(load) for step in steps]), time.perf_counter()
         # A log gets fewer lines than a terminal.
         interval = 0.2 if sys.stderr.isatty() else 5
         current = ""

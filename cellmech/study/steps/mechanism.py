@@ -13,6 +13,8 @@ from cellmech.tasks.axes import AXES, Axis
 
 # The donor and the controls, in passes. Each shares its beginning with the recipient.
 _DONOR_PASSES = {"column": 3.0, "row": 1.4}
+# A guess at the share of tables that get those passes: the others are dropped at a wrong answer.
+_USABLE = 0.75
 
 
 def _look(context: Context, axis: Axis, tables: int) -> Result:
@@ -37,7 +39,7 @@ def _note(settings: Settings) -> str:
 def _cost_of_tables(axis: Axis, load: Load, tables: float) -> float:
     # A patch is run from its layer on, which is half of the layers on average.
     patches = load.layers / 2 * (load.tail + 3 / load.lookup)
-    return load.lookups(tables, load.reread + _DONOR_PASSES[axis] + patches)
+    return load.lookups(tables, load.reread + _USABLE * (_DONOR_PASSES[axis] + patches))
 
 
 def _cost(axis: Axis, load: Load) -> float:
@@ -45,7 +47,8 @@ def _cost(axis: Axis, load: Load) -> float:
         return _cost_of_tables(axis, load, load.tables)
     # The first of the two steps does the work of both, and at most spends the whole budget.
     tables = max(load.tables, BUDGET / passes(dict.fromkeys(AXES, 1)))
-    return sum(_cost_of_tables(one, load, tables) for one in AXES) if axis == "column" else 0
+    first = "column" if "column-mechanism" in load.planned else "row"
+    return sum(_cost_of_tables(one, load, tables) for one in AXES) if axis == first else 0
 
 
 def _step(axis: Axis) -> Step:
