@@ -37,7 +37,7 @@ class Load:
     experts: bool
     share_with_gap: Callable[[Axis, Protocol], float]
     """Gives the share of such pairs that will be swept. The others are dropped after two passes."""
-    planned: Collection[str]
+    planned: Collection[str] = ()
     """The steps that are being priced, for those that do each other's work."""
 
     @property

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from statistics import mean
 
 import psutil
 
 from cellmech.engine.trace import CACHE, Run, Trace
-from cellmech.study.costs import Load, Rates
+from cellmech.study.costs import Load, Rates, free
 from cellmech.study.folder import open_manifest
 from cellmech.study.gaps import share_with_gap
-from cellmech.study.plan import affected_by, corrected_since
+from cellmech.study.plan import STEPS, affected_by, corrected_since
 from cellmech.study.questions import benchmark_sample, table_questions
 from cellmech.study.step import Step
 from cellmech.study.worker import Worker
@@ -69,9 +70,7 @@ def _rates(worker: Worker) -> Rates:
     return Rates(_seconds(read) / (len(runs) * typical), _seconds(step))
 
 
-def load_of(
-    worker: Worker, rates: Rates, share_with_gap: Callable[[Axis, Protocol], float], planned: Collection[str]
-) -> Load:
+def load_of(worker: Worker, rates: Rates, share_with_gap: Callable[[Axis, Protocol], float]) -> Load:
     """Gathers the sizes on which a study's costs depend, without running the model."""
     runner, context = worker.runner, worker.context
     length, questions = mean(_lookup_lengths(worker)), table_questions(context)
@@ -90,7 +89,6 @@ def load_of(
         maths=len(benchmark_sample(context.settings, maths=True)),
         experts=runner.adapter.experts is not None,
         share_with_gap=share_with_gap,
-        planned=planned,
     )
 
 
@@ -112,15 +110,32 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
-def forecast(worker: Worker, steps: Sequence[Step]) -> str:
-    """Writes a line for each step with the time that it will take, and then the totals."""
+def up_to_date(worker: Worker) -> set[str]:
+    """Names the steps whose results in the study's folder still answer its settings."""
     manifest, changed = open_manifest(worker.folder, worker.briefing)
     done = {name for name, entry in manifest["analyses"].items() if entry["status"] == "done"}
-    done -= affected_by(changed) | corrected_since(manifest["analyses"])
-    planned = {step.name for step in steps} - done
-    load = load_of(worker, _rates(worker), cache(partial(_share_swept, worker)), planned)
+    return done - affected_by(changed) - corrected_since(manifest["analyses"])
+
+
+def costs_left(steps: Sequence[Step], done: Collection[str], load: Load) -> dict[str, float]:
+    """Prices the steps that are not done. Records that several share are paid for by the first to run."""
+    waiting = [step for step in steps if step.name not in done]
+    load = replace(load, planned={step.name for step in waiting})
+    made, costs = {step.shares for step in STEPS.values() if step.name in done}, {}
+    for step in waiting:
+        payer = step
+        if step.cost is free and step.shares and step.shares not in made:
+            payer = next(other for other in STEPS.values() if other.shares == step.shares)
+        costs[step.name] = payer.cost(load)
+        made.add(step.shares)
+    return costs
+
+
+def forecast(worker: Worker, steps: Sequence[Step]) -> str:
+    """Writes a line for each step with the time that it will take, and then the totals."""
+    load = load_of(worker, _rates(worker), cache(partial(_share_swept, worker)))
     longest = max(_lookup_lengths(worker) + _question_lengths(worker, table_questions(worker.context)))
-    left = {step.name: step.cost(load) for step in steps if step.name in planned}
+    left = costs_left(steps, up_to_date(worker), load)
     lines = []
     for step in steps:
         time_left = duration(left[step.name]) if step.name in left else "done"

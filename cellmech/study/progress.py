@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tqdm.auto import tqdm
 
 from cellmech.study.costs import Rates
-from cellmech.study.forecast import duration, load_of
+from cellmech.study.forecast import costs_left, duration, load_of, up_to_date
 from cellmech.study.step import Step
 from cellmech.study.worker import Outcome, Worker
 
@@ -53,11 +53,13 @@ class WithProgress:
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self.briefing = worker, worker.briefing
+        self._load = load_of(worker, Rates(token=1, step=PASS_TOKENS), lambda axis, protocol: 1)
+        # Read now, since a study stores its new settings before it runs a step.
+        self._done = up_to_date(worker)
 
     def perform_all(self, steps: Sequence[Step]) -> Iterator[tuple[Step, Outcome]]:
-        rates, planned = Rates(token=1, step=PASS_TOKENS), {step.name for step in steps}
-        load = load_of(self._worker, rates, lambda axis, protocol: 1, planned)
-        pace, started = Pace([step.cost(load) for step in steps]), time.perf_counter()
+        costs = costs_left(steps, self._done, self._load)
+        pace, started = Pace([costs.get(step.name, 0) for step in steps]), time.perf_counter()
         # A log gets fewer lines than a terminal.
         interval = 0.2 if sys.stderr.isatty() else 5
         current = ""

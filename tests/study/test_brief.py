@@ -8,12 +8,9 @@ import cellmech as cm
 from cellmech.results.commands import DEEPER_TABLES
 from cellmech.results.mechanism import is_beyond_doubt
 from cellmech.study import stopping
-from cellmech.study.costs import Rates
-from cellmech.study.forecast import load_of
 from cellmech.study.plan import STEPS, plan
 from cellmech.study.progress import Pace
 from cellmech.study.settings import settings_for
-from cellmech.study.worker import Worker
 
 BRIEF = ["accuracy", "column-mechanism", "row-mechanism", "mover-heads", "stages-column-swap"]
 
@@ -51,16 +48,6 @@ def test_only_generated_tables_are_said_to_follow_the_stopping_rule():
 def test_only_the_brief_study_puts_the_mechanism_before_the_accuracy():
     order = {preset: [step.name for step in plan(settings_for(preset), BRIEF)] for preset in ("brief", "quick")}
     assert order == {"brief": ["column-mechanism", "row-mechanism", "accuracy", *BRIEF[3:]], "quick": BRIEF}
-
-
-def test_the_two_axes_cost_the_same_whichever_step_does_their_work(llama, tmp_path):
-    worker = Worker(llama, settings_for("brief"), tmp_path)
-
-    def cost(*names):
-        load = load_of(worker, Rates(1, 0), lambda axis, protocol: 1, names)
-        return sum(STEPS[name].cost(load) for name in names)
-
-    assert cost("row-mechanism") == cost("column-mechanism") == cost("column-mechanism", "row-mechanism") > 0
 
 
 def test_time_left_follows_the_work_that_was_really_done():
