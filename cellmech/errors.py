@@ -44,7 +44,7 @@ class TooFewTablesError(InconclusiveError):
     """A check was measured on fewer tables than a verdict needs."""
 
     def __init__(self, tables: int, needed: int) -> None:
-        super().__init__(f"measured on {tables} tables, and a verdict needs {needed}")
+        super().__init__(f"measured on {tables} {'table' if tables == 1 else 'tables'}, and a verdict needs {needed}")
         self.tables, self.needed = tables, needed
 
 

@@ -49,7 +49,7 @@ class Outlook:
         if self.helps is None:
             return f"There is no telling whether more tables would help, since {self.obstacle}."
         if not self.helps:
-            return f"More tables would not help, since {self.obstacle}."
+            return f"If the estimates are right, more tables would not help, since {self.obstacle}."
         sentence = f"About {self.growth:g} times as many tables could decide it"
         return f"{sentence}: run the study again with {as_flags(self.settings)}." if self.settings else f"{sentence}."
 

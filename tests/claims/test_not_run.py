@@ -36,7 +36,7 @@ def test_the_command_runs_all_that_the_claim_needs_and_no_more(begun, command):
     assert command(*shlex.split(before["command"])[1:])[0] == 0
     after = verdicts(command, folder)
     assert (after[name]["status"], after[name]["command"]) == ("inconclusive", None)
-    assert after[name]["advice"].startswith("More tables would not help, since the model")
+    assert after[name]["advice"].startswith("If the estimates are right, more tables would not help, since the model")
     assert {"binding", "row-alignment-heads"} < dict(cm.load_run(folder).finished()).keys()
     assert after[FILLER]["status"] == "not run"
 
