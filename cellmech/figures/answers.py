@@ -198,11 +198,18 @@ def _absent(key: str, evidence: Evidence) -> Answer:
     return Answer(QUESTIONS[key], "Not run.", "not run", measured=False, command=command)
 
 
+def _values(evidence: Evidence, summary: Summary) -> str:
+    """Names the kind of values in the tables. A brief study has its mechanism before its accuracy."""
+    if summary.accuracy:
+        return next(iter(summary.accuracy.by_values))
+    return evidence.manifest["settings"].get("values", "typed") if isinstance(evidence, SavedRun) else "typed"
+
+
 def answers(evidence: Evidence, summary: Summary | None = None) -> dict[str, Answer]:
     """Answers each of `QUESTIONS`, under the same keys. Pass the `summary` if it has been made already."""
     summary = summary or summarise(evidence)
     found: dict[str, Answer] = {}
-    values_fit = not summary.accuracy or next(iter(summary.accuracy.by_values)) != "mixed"
+    values_fit = _values(evidence, summary) != "mixed"
     for axis, mechanism in summary.mechanisms.items():
         found[axis] = replace(_mechanism(axis, mechanism, values_fit), sample=counted(mechanism.tables, "usable table"))
     if summary.accuracy:

@@ -130,8 +130,8 @@ def _warnings(run: SavedRun) -> list[str]:
     if waiting := _with_status(run, "waiting"):
         total = len(run.manifest["analyses"])
         warnings.append(
-            f"This study is not finished: {total - len(waiting)} of {total} analyses have ended, and the next is "
-            f"“{waiting[0]['title']}”. The report in its folder is rewritten as each ends."
+            f"This study is not finished: {total - len(waiting)} of {total} analyses have ended. "
+            "The report in its folder is rewritten as each ends."
         )
     return warnings + [f"{entry['title']}: failed. {entry['message']}" for entry in _with_status(run, "failed")]
 

@@ -55,8 +55,8 @@ def settings_in(folder: Path, preset: str, forget: Collection[str] = (), **chang
     if (folder / MANIFEST).is_file():
         manifest = read_manifest(folder)
         stored = manifest["settings"]
-        # Accuracy is the first to finish, so until then a mistyped number can be taken back.
-        begun = manifest["analyses"].get("accuracy", {}).get("status") == "done"
+        # Until an analysis has finished, a mistyped number can be taken back.
+        begun = any(entry["status"] == "done" for entry in manifest["analyses"].values())
         if begun and (changes.get("tables") or stored["tables"]) < stored["tables"]:
             remedy = "ask for at least as many, or choose another --out"
             raise InputError(f"{folder} holds a different study, of {stored['tables']} tables; {remedy}.")

@@ -9,7 +9,7 @@ from statistics import mean
 import psutil
 
 from cellmech.engine.trace import CACHE, Run, Trace
-from cellmech.study.costs import Load, Rates, free
+from cellmech.study.costs import Load, Rates
 from cellmech.study.folder import open_manifest
 from cellmech.study.gaps import share_with_gap
 from cellmech.study.plan import STEPS, affected_by, corrected_since
@@ -123,10 +123,10 @@ def costs_left(steps: Sequence[Step], done: Collection[str], load: Load) -> dict
     load = replace(load, planned={step.name for step in waiting})
     made, costs = {step.shares for step in STEPS.values() if step.name in done}, {}
     for step in waiting:
-        payer = step
-        if step.cost is free and step.shares and step.shares not in made:
-            payer = next(other for other in STEPS.values() if other.shares == step.shares)
-        costs[step.name] = payer.cost(load)
+        costs[step.name] = step.cost(load)
+        if not costs[step.name] and step.shares and step.shares not in made:
+            usual_payer = next(other for other in STEPS.values() if other.shares == step.shares)
+            costs[step.name] = usual_payer.cost(load)
         made.add(step.shares)
     return costs
 

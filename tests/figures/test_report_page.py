@@ -138,6 +138,10 @@ def test_a_columns_name_is_not_credited_with_what_its_values_may_do(stored, valu
     accuracy = replace(summary.accuracy, by_values={values: summary.accuracy.exact})
     found = answers(run, replace(summary, accuracy=accuracy, mechanisms={"column": column}))["column"]
     assert found.text.endswith(rival) and ("the name or its values" in found.detail) == (values == "typed")
+    run.manifest["settings"]["values"] = values
+    run.manifest["analyses"]["accuracy"]["status"] = "waiting"
+    before_the_accuracy = replace(summary, accuracy=None, mechanisms={"column": column})
+    assert answers(run, before_the_accuracy)["column"] == found
 
 
 def test_the_stages_are_hedged_on_few_pairs_and_for_a_model_that_fails(stored):

@@ -5,9 +5,12 @@ import pytest
 import xarray as xr
 
 import cellmech as cm
+from cellmech.errors import InputError
 from cellmech.results.commands import DEEPER_TABLES
+from cellmech.results.manifest import read_manifest
 from cellmech.results.mechanism import is_beyond_doubt
 from cellmech.study import stopping
+from cellmech.study.folder import settings_in, write_manifest
 from cellmech.study.plan import STEPS, plan
 from cellmech.study.progress import Pace
 from cellmech.study.settings import settings_for
@@ -48,6 +51,18 @@ def test_only_generated_tables_are_said_to_follow_the_stopping_rule():
 def test_only_the_brief_study_puts_the_mechanism_before_the_accuracy():
     order = {preset: [step.name for step in plan(settings_for(preset), BRIEF)] for preset in ("brief", "quick")}
     assert order == {"brief": ["column-mechanism", "row-mechanism", "accuracy", *BRIEF[3:]], "quick": BRIEF}
+
+
+def test_a_brief_study_that_stopped_after_its_mechanism_cannot_shrink(study, tmp_path):
+    assert study("--preset", "brief", "--only", "accuracy")[0] == 0
+    manifest = read_manifest(tmp_path / "run")
+    finished = manifest["analyses"]["accuracy"]
+    waiting = {"accuracy": finished | {"status": "waiting"}}
+    write_manifest(tmp_path / "run", manifest | {"analyses": waiting})
+    assert settings_in(tmp_path / "run", "brief", tables=5).tables == 5
+    write_manifest(tmp_path / "run", manifest | {"analyses": waiting | {"column-mechanism": finished}})
+    with pytest.raises(InputError, match="of 6 tables"):
+        settings_in(tmp_path / "run", "brief", tables=5)
 
 
 def test_time_left_follows_the_work_that_was_really_done():

@@ -17,7 +17,7 @@ from cellmech.study.worker import Worker
         ["column-mechanism", "row-mechanism"],
         ["binding", "row-alignment-heads", "column-alignment-heads"],
         ["column-index-heads", "row-index-heads", "row-index-cell-heads"],
-        ["chain-of-thought", "attention-dynamics", "table-heads"],
+        ["chain-of-thought", "attention-dynamics", "table-heads", "effective-depth", "table-experts"],
     ],
 )
 def test_shared_work_is_paid_for_once_whichever_steps_run(llama, tmp_path, names):
