@@ -1,6 +1,6 @@
 """The terms in which a step states its cost: passes over tables of this study's size, at this machine's rate."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cellmech.study.settings import Settings
@@ -37,8 +37,6 @@ class Load:
     experts: bool
     share_with_gap: Callable[[Axis, Protocol], float]
     """Gives the share of such pairs that will be swept. The others are dropped after two passes."""
-    planned: Collection[str] = ()
-    """The steps that are being priced, for those that do each other's work."""
 
     @property
     def tables(self) -> int:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from statistics import mean
 
@@ -120,7 +119,6 @@ def up_to_date(worker: Worker) -> set[str]:
 def costs_left(steps: Sequence[Step], done: Collection[str], load: Load) -> dict[str, float]:
     """Prices the steps that are not done. Records that several share are paid for by the first to run."""
     waiting = [step for step in steps if step.name not in done]
-    load = replace(load, planned={step.name for step in waiting})
     made, costs = {step.shares for step in STEPS.values() if step.name in done}, {}
     for step in waiting:
         costs[step.name] = step.cost(load)

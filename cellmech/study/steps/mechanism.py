@@ -47,8 +47,7 @@ def _cost(axis: Axis, load: Load) -> float:
         return _cost_of_tables(axis, load, load.tables)
     # The first of the two steps does the work of both, and at most spends the whole budget.
     tables = max(load.tables, BUDGET / passes(dict.fromkeys(AXES, 1)))
-    first = "column" if "column-mechanism" in load.planned else "row"
-    return sum(_cost_of_tables(one, load, tables) for one in AXES) if axis == first else 0
+    return sum(_cost_of_tables(one, load, tables) for one in AXES) if axis == "column" else 0
 
 
 def _step(axis: Axis) -> Step:
@@ -59,6 +58,7 @@ def _step(axis: Axis) -> Step:
         reads=["tables"],
         cost=partial(_cost, axis),
         turn=5,
+        shares="mechanism",
         paper=CELL_LOCATION,
         note=_note,
         brief=True,
